@@ -1,0 +1,53 @@
+# One set of build flags serves everything: each other set is another cold build of Kubernetes.
+export CGO_ENABLED := 0
+GO_BUILD := go build -ldflags='-s -w'
+GO_TEST := go test -vet=off -count=1
+
+.PHONY: build demo test test-long bench lint generate check-generated deps test-deps FORCE
+
+build: bin/drover
+
+demo: deps build
+	@hack/demo.sh
+
+test: test-deps
+	$(GO_TEST) -timeout 20m ./...
+
+test-long: test-deps
+	$(GO_TEST) -timeout 90m -tags long ./test/long
+	CGO_ENABLED=1 $(GO_TEST) -timeout 30m -race ./internal/driver/... ./internal/guest ./internal/image/... ./internal/controller/...
+
+bench: test-deps
+	$(GO_TEST) -timeout 60m -tags bench -v ./test/bench
+
+lint: bin/tools/golangci-lint
+	bin/tools/golangci-lint run
+	go vet -tags long,bench ./...
+
+generate: bin/tools/controller-gen
+	hack/generate.sh
+
+check-generated: bin/tools/controller-gen
+	hack/check-generated.sh
+
+deps:
+	@hack/deps.sh
+
+test-deps: deps bin/drover bin/test/apiserver bin/test/kubectl
+	go run ./test/prepare
+
+# Go knows what is out of date, so these always ask it.
+bin/drover: FORCE
+	@hack/build.sh $(GO_BUILD) -o $@ ./cmd/drover
+
+bin/test/apiserver: FORCE
+	$(GO_BUILD) -o $@ ./test/apiserver
+
+bin/test/kubectl: FORCE
+	$(GO_BUILD) -o $@ k8s.io/kubernetes/cmd/kubectl
+
+bin/tools/golangci-lint: tools/lint/go.mod
+	cd tools/lint && GOBIN="$(CURDIR)/bin/tools" go install tool
+
+bin/tools/controller-gen: tools/gen/go.mod
+	cd tools/gen && GOBIN="$(CURDIR)/bin/tools" go install tool

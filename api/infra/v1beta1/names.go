@@ -1,0 +1,71 @@
+package v1beta1
+
+// Annotations that Drover reads or writes.
+const (
+	// AnnotationID is the random ID that, with namespace and name, marks a VM on its hypervisor as this object's.
+	AnnotationID = "drover.dev/id"
+	// AnnotationProvider records, as namespace/name, the Provider that a VM was given to.
+	AnnotationProvider = "drover.dev/provider"
+	// AnnotationRestart restarts a VM if it equals status.bootID. The restart changes that ID, so it happens once.
+	AnnotationRestart = "drover.dev/restart"
+	// AnnotationAllowedNamespaces lists, with commas, the other namespaces that may refer to an object; * is all.
+	AnnotationAllowedNamespaces = "drover.dev/allowed-namespaces"
+	// AnnotationForceDelete, set to "true", lets a deleted VirtualMachine go although its hypervisor is unreachable.
+	AnnotationForceDelete = "virtrigaud.io/force-delete"
+)
+
+// Finalizers that Drover sets.
+const (
+	// FinalizerVirtualMachine holds a VirtualMachine until its VM and disks are gone.
+	FinalizerVirtualMachine = "virtualmachine.infra.virtrigaud.io/finalizer"
+	// FinalizerProvider holds a Provider while VirtualMachines live on it.
+	FinalizerProvider = "drover.dev/in-use"
+)
+
+// Condition types. Ready is on every object; the others are absent unless they have something to say.
+const (
+	// ConditionReady is true when the world matches the spec. A VM that is off as wanted is ready.
+	ConditionReady = "Ready"
+	// ConditionReconciling is true while Drover is waiting or retrying, and may succeed by itself.
+	ConditionReconciling = "Reconciling"
+	// ConditionStalled is true when nothing more will happen until someone changes something.
+	ConditionStalled = "Stalled"
+	// ConditionGuestReady says whether a VM's guest agent answers.
+	ConditionGuestReady = "GuestReady"
+	// ConditionRestartRequired lists the changes that take effect at a VM's next start.
+	ConditionRestartRequired = "RestartRequired"
+	// ConditionHintsIgnored lists the tuning fields that a VM runs without.
+	ConditionHintsIgnored = "HintsIgnored"
+)
+
+// Reasons of a Ready condition that is false.
+const (
+	// ReasonWaiting means that an object referred to is missing or not ready yet.
+	ReasonWaiting = "Waiting"
+	// ReasonUnsupported means that a field cannot be honoured; the message gives its path.
+	ReasonUnsupported = "Unsupported"
+	// ReasonInvalid means that a value, or what it points to, is wrong.
+	ReasonInvalid = "Invalid"
+	// ReasonForbidden means that a reference crosses namespaces without a grant.
+	ReasonForbidden = "Forbidden"
+	// ReasonConflict means that the hypervisor has a VM for this name under another ID.
+	ReasonConflict = "Conflict"
+	// ReasonLost means that the VM or one of its disks existed and is gone. It is never recreated blank.
+	ReasonLost = "Lost"
+	// ReasonProviderChanged means that the spec names another Provider than the one that has the VM.
+	ReasonProviderChanged = "ProviderChanged"
+	// ReasonImageChanged means that the spec names another image than the boot disk was made from.
+	ReasonImageChanged = "ImageChanged"
+	// ReasonShuttingDown means that the guest was asked to shut down and still runs.
+	ReasonShuttingDown = "ShuttingDown"
+	// ReasonBackOff means that the VM keeps stopping, and its next start is delayed.
+	ReasonBackOff = "BackOff"
+	// ReasonInUse means that a deletion waits for the object's users to go.
+	ReasonInUse = "InUse"
+	// ReasonExhausted means that the host is out of memory or disk, or that a port is taken.
+	ReasonExhausted = "Exhausted"
+	// ReasonUnavailable means that the hypervisor cannot be used at present.
+	ReasonUnavailable = "Unavailable"
+	// ReasonFailed covers every other error. It is retried.
+	ReasonFailed = "Failed"
+)

@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+)
+
+const (
+	// home is where a name is looked for that the VM's own namespace does not have.
+	home      = "default"
+	tinyImage = "tiny"
+)
+
+type launch struct {
+	image, class, provider string
+	patience               patience
+	output                 format
+}
+
+func (a *app) launchCommand() *cobra.Command {
+	var l launch
+	cmd := &cobra.Command{
+		Use:     "launch NAME",
+		Short:   "Create a VM, and wait until its guest answers",
+		Example: "  drover launch web\n  drover launch db --image debian --class medium",
+		Args:    names(1, 1),
+		RunE:    a.withSession(func(ctx context.Context, s *session, args []string) error { return l.run(ctx, s, args[0]) }),
+	}
+	cmd.Flags().StringVar(&l.image, "image", tinyImage, "VMImage to boot, as NAME or NAMESPACE/NAME")
+	cmd.Flags().StringVar(&l.class, "class", "", "VMClass that gives the size (default: tiny for the image tiny, else small)")
+	cmd.Flags().StringVar(&l.provider, "provider", "", "Provider to run on (default: the first that can)")
+	l.patience.addTo(cmd)
+	l.output.addTo(cmd)
+	return cmd
+}
+
+func (l *launch) run(ctx context.Context, s *session, name string) error {
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return fmt.Errorf("%q cannot name a VM; use up to 253 lower-case letters, digits, hyphens and dots", name)
+	}
+	vm := &api.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: name}}
+	if err := l.fill(ctx, s, &vm.Spec); err != nil {
+		return err
+	}
+	if err := s.client.Create(ctx, vm); apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("there already is a VM %s; choose another name, or run: drover start %[1]s", name)
+	} else if err != nil {
+		return err
+	}
+	vm, err := s.await(ctx, l.patience, vm, guestAnswers)
+	if errors.As(err, &failed{}) && vm.Status.ID == "" {
+		return errors.Join(err, s.withdraw(ctx, l.patience, vm))
+	} else if err != nil {
+		return err
+	}
+	return l.output.print(s.out, presentable(vm), summary(vm))
+}
+
+// withdraw deletes the object of a VM that never came to be. One that has changed since may have a VM by now, and stays.
+func (s *session) withdraw(ctx context.Context, p patience, vm *api.VirtualMachine) error {
+	if err := s.client.Delete(ctx, vm, client.Preconditions{ResourceVersion: &vm.ResourceVersion}); err != nil {
+		return fmt.Errorf("the object %s was not removed: %w", vm.Name, err)
+	}
+	return s.awaitDeletion(ctx, p, vm)
+}
+
+func (l *launch) fill(ctx context.Context, s *session, spec *api.VirtualMachineSpec) (err error) {
+	if spec.ImageRef, err = s.find(ctx, "VMImage", l.image, &api.VMImageList{}); err != nil {
+		return err
+	}
+	class := "small"
+	if spec.ImageRef.Name == tinyImage {
+		class = "tiny"
+	}
+	if spec.ClassRef, err = s.find(ctx, "VMClass", cmp.Or(l.class, class), &api.VMClassList{}); err != nil || l.provider == "" {
+		return err
+	}
+	spec.ProviderRef, err = s.find(ctx, "Provider", l.provider, &api.ProviderList{})
+	return err
+}
+
+// find looks for a name in the session's namespace and then at home, and lists what is there if it is in neither.
+// A place that the user may not look into is taken on trust: the controller can see it, and will say.
+func (s *session) find(ctx context.Context, kind, name string, list client.ObjectList) (*api.ObjectRef, error) {
+	namespaces := slices.Compact([]string{s.namespace, home})
+	if namespace, rest, qualified := strings.Cut(name, "/"); qualified {
+		namespaces, name = []string{namespace}, rest
+	}
+	var others []string
+	for _, namespace := range namespaces {
+		err := s.client.List(ctx, list, client.InNamespace(namespace))
+		if apierrors.IsForbidden(err) {
+			return s.ref(namespace, name), nil
+		} else if err != nil {
+			return nil, err
+		}
+		err = meta.EachListItem(list, func(item runtime.Object) error {
+			others = append(others, item.(client.Object).GetName())
+			return nil
+		})
+		if err != nil || slices.Contains(others, name) {
+			return s.ref(namespace, name), err
+		}
+	}
+	fix := "create it with: drover apply -f FILE"
+	if len(others) > 0 {
+		fix = "choose from " + strings.Join(others, ", ") + ", or " + fix
+	}
+	return nil, fmt.Errorf("there is no %s %q in the namespace %s; %s", kind, name, strings.Join(namespaces, " or "), fix)
+}
+
+func (s *session) ref(namespace, name string) *api.ObjectRef {
+	if namespace == s.namespace {
+		namespace = ""
+	}
+	return &api.ObjectRef{Namespace: namespace, Name: name}
+}
+
+// summary is one line on a VM.
+func summary(vm *api.VirtualMachine) string {
+	switch {
+	case vm.Status.ObservedGeneration != vm.Generation:
+		return vm.Name + ": the request is stored\n"
+	case len(vm.Status.IPs) > 0:
+		return fmt.Sprintf("%s is running at %s\n", vm.Name, strings.Join(vm.Status.IPs, ", "))
+	}
+	return fmt.Sprintf("%s is %s\n", vm.Name, strings.ToLower(string(vm.Status.Phase)))
+}

@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+)
+
+// getAll fails before anything is done if one of the names is mistyped.
+func (s *session) getAll(ctx context.Context, names []string) ([]*api.VirtualMachine, error) {
+	var vms []*api.VirtualMachine
+	for _, name := range names {
+		vm, err := s.get(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		vms = append(vms, vm)
+	}
+	return vms, nil
+}
+
+// powerCommand edits every named VM, and then waits for each to reach the goal that its edit returned.
+func (a *app) powerCommand(use, short string, edit func(*api.VirtualMachine) goal) *cobra.Command {
+	var (
+		p      patience
+		output format
+	)
+	cmd := &cobra.Command{Use: use + " NAME...", Short: short, Args: names(1, -1)}
+	cmd.RunE = a.withSession(func(ctx context.Context, s *session, args []string) error {
+		vms, err := s.getAll(ctx, args)
+		if err != nil {
+			return err
+		}
+		goals := make([]goal, len(vms))
+		for i, vm := range vms {
+			before := vm.DeepCopy()
+			goals[i] = edit(vm)
+			if err := s.client.Patch(ctx, vm, client.MergeFrom(before)); err != nil {
+				return err
+			}
+		}
+		var (
+			errs []error
+			text string
+		)
+		for i := range vms {
+			vms[i], err = s.await(ctx, p, vms[i], goals[i])
+			presentable(vms[i])
+			if errs = append(errs, err); err == nil {
+				text += summary(vms[i])
+			}
+		}
+		var result any = vms[0]
+		if len(vms) > 1 {
+			result = listOf(vms)
+		}
+		return errors.Join(append(errs, output.print(s.out, result, text))...)
+	})
+	p.addTo(cmd)
+	output.addTo(cmd)
+	return cmd
+}
+
+func turnOn(vm *api.VirtualMachine) {
+	// An unset state is On already, and leaving it unset keeps the object as its manifest has it.
+	if vm.Spec.PowerState != "" {
+		vm.Spec.PowerState = api.PowerStateOn
+	}
+}
+
+func (a *app) startCommand() *cobra.Command {
+	return a.powerCommand("start", "Power VMs on", func(vm *api.VirtualMachine) goal {
+		turnOn(vm)
+		return isReady
+	})
+}
+
+func (a *app) stopCommand() *cobra.Command {
+	var force bool
+	cmd := a.powerCommand("stop", "Shut VMs down, and cut the power of those that take too long", func(vm *api.VirtualMachine) goal {
+		if vm.Spec.PowerState = api.PowerStateOffGraceful; force {
+			vm.Spec.PowerState = api.PowerStateOff
+		}
+		return func(vm *api.VirtualMachine) (bool, error) {
+			if vm.Status.PowerState != api.PowerStateOn {
+				return true, nil
+			}
+			return false, trouble(vm)
+		}
+	})
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "cut power without asking the guest")
+	return cmd
+}
+
+func (a *app) restartCommand() *cobra.Command {
+	return a.powerCommand("restart", "Shut VMs down and start them again, with any changes that wait for that", func(vm *api.VirtualMachine) goal {
+		turnOn(vm)
+		ended := vm.Status.BootID
+		if ended != "" {
+			metav1.SetMetaDataAnnotation(&vm.ObjectMeta, api.AnnotationRestart, ended)
+		}
+		return func(vm *api.VirtualMachine) (bool, error) {
+			if vm.Status.BootID != "" && vm.Status.BootID != ended {
+				return true, nil
+			}
+			// A VM whose spec is refused restarts as it was; one that is lost is never stopped for it.
+			if vm.Status.Phase == api.VirtualMachinePhaseRunning {
+				return false, nil
+			}
+			return false, trouble(vm)
+		}
+	})
+}
+
+func (a *app) deleteCommand() *cobra.Command {
+	var p patience
+	cmd := &cobra.Command{Use: "delete NAME...", Short: "Destroy VMs and their disks", Args: names(1, -1)}
+	cmd.RunE = a.withSession(func(ctx context.Context, s *session, args []string) error {
+		vms, err := s.getAll(ctx, args)
+		if err != nil {
+			return err
+		}
+		for _, vm := range vms {
+			if err := s.client.Delete(ctx, vm, client.Preconditions{UID: &vm.UID}); client.IgnoreNotFound(err) != nil {
+				return err
+			}
+		}
+		var errs []error
+		for _, vm := range vms {
+			switch err := s.awaitDeletion(ctx, p, vm); {
+			case err != nil:
+				errs = append(errs, err)
+			case p.noWait:
+				fmt.Fprintln(s.out, vm.Name, "is being deleted")
+			case vm.Spec.DeletionPolicy == api.DeletionPolicyOrphan:
+				fmt.Fprintln(s.out, vm.Name, "is deleted; its VM stays on the hypervisor, as deletionPolicy says")
+			default:
+				fmt.Fprintln(s.out, vm.Name, "is deleted")
+			}
+		}
+		return errors.Join(errs...)
+	})
+	p.addTo(cmd)
+	return cmd
+}
+
+func (s *session) awaitDeletion(ctx context.Context, p patience, vm *api.VirtualMachine) error {
+	_, err := s.await(ctx, p, vm, func(vm *api.VirtualMachine) (bool, error) {
+		if vm.Status.Phase == api.VirtualMachinePhaseDeleting {
+			return false, trouble(vm)
+		}
+		return false, nil
+	})
+	if errors.Is(err, errGone) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/datadir"
+	"github.com/drover-vm/drover/internal/process"
+)
+
+// fieldManager is who the API server records as the author of what the command writes.
+const fieldManager = "drover"
+
+// session is a connection to an API server, in one namespace.
+type session struct {
+	*app
+
+	config    *rest.Config
+	client    client.WithWatch
+	namespace string
+}
+
+func (a *app) connect() (*session, error) {
+	silenceLibraries()
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules = a.kubeconfig, nil
+	if a.kubeconfig == "" && os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
+		var err error
+		if rules.ExplicitPath, err = a.standaloneKubeconfig(); err != nil {
+			return nil, err
+		}
+	}
+	overrides := &clientcmd.ConfigOverrides{}
+	overrides.Context.Namespace = a.namespace
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+	config, err := loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("there is no running standalone and no kubeconfig; start one with: drover up --detach")
+	} else if err != nil {
+		return nil, err
+	}
+	config.QPS, config.WarningHandler = -1, rest.NewWarningWriter(a.err, rest.WarningWriterOptions{Deduplicate: true})
+	s := &session{app: a, config: config}
+	if s.namespace, _, err = loader.Namespace(); err != nil {
+		return nil, err
+	}
+
+	scheme := runtime.NewScheme()
+	if err := api.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	// Knowing our own kinds saves a round of discovery.
+	mapper := meta.NewDefaultRESTMapper(nil)
+	for _, kind := range []string{"VirtualMachine", "VMClass", "VMImage", "Provider"} {
+		mapper.Add(api.GroupVersion.WithKind(kind), meta.RESTScopeNamespace)
+	}
+	s.client, err = client.NewWithWatch(config, client.Options{Scheme: scheme, Mapper: mapper, FieldOwner: fieldManager})
+	return s, err
+}
+
+// standaloneKubeconfig returns that of the running standalone, or nothing. A standalone that was asked for by name
+// never gives way to some cluster in ~/.kube/config.
+func (a *app) standaloneKubeconfig() (string, error) {
+	named := a.dataDir != "" || os.Getenv(datadir.Variable) != ""
+	dir, err := datadir.Locate(a.dataDir)
+	if err != nil && !named {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	holder, err := dir.Holder()
+	switch {
+	case err != nil && !named:
+		return "", nil
+	case errors.Is(err, process.ErrNone):
+		return "", fmt.Errorf("no standalone is running in %s; start it with: drover up --detach", dir)
+	case err != nil:
+		return "", err
+	}
+	holder.Release()
+	if _, err := os.Stat(dir.Kubeconfig()); err != nil {
+		return "", fmt.Errorf("the standalone in %s is starting or stopping; try again in a few seconds", dir)
+	}
+	return dir.Kubeconfig(), nil
+}
+
+func (s *session) key(name string) client.ObjectKey {
+	return client.ObjectKey{Namespace: s.namespace, Name: name}
+}
+
+func (s *session) get(ctx context.Context, name string) (*api.VirtualMachine, error) {
+	vm := &api.VirtualMachine{}
+	err := s.client.Get(ctx, s.key(name), vm)
+	if apierrors.IsNotFound(err) {
+		return nil, noSuchVM(s.key(name))
+	}
+	return vm, err
+}
+
+func noSuchVM(key client.ObjectKey) error {
+	return fmt.Errorf("there is no VM %s in the namespace %s; see: drover list", key.Name, key.Namespace)
+}
+
+// presentable restores the kind that a typed client drops, and hides bookkeeping as kubectl does.
+func presentable(vm *api.VirtualMachine) *api.VirtualMachine {
+	vm.SetGroupVersionKind(api.GroupVersion.WithKind("VirtualMachine"))
+	vm.ManagedFields = nil
+	return vm
+}
+
+// withSession makes a command's RunE from a function that needs the API server.
+func (a *app) withSession(run func(ctx context.Context, s *session, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		s, err := a.connect()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), s, args)
+	}
+}

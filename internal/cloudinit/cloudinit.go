@@ -1,0 +1,115 @@
+// Package cloudinit writes the documents of a NoCloud seed, and the disk that carries them. It imports only proto.
+package cloudinit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"mime/multipart"
+	"net/textproto"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// MaxDocumentBytes bounds user data and metadata. It is what one Secret can hold.
+const MaxDocumentBytes = 1 << 20
+
+// MetaData is a guest's metadata. Keys set later replace earlier ones, and values keep their exact spelling.
+type MetaData struct{ root *yaml.Node }
+
+// NewMetaData returns the metadata that every guest gets. A guest repeats its first boot if instanceID changes.
+func NewMetaData(instanceID, hostname string) MetaData {
+	return MetaData{mapping("instance-id", quoted(instanceID), "local-hostname", quoted(hostname))}
+}
+
+// Merge sets the keys of a YAML mapping. Its errors quote no value, as doc may come from a Secret.
+func (m MetaData) Merge(doc []byte) error {
+	var parsed yaml.Node
+	if err := yaml.Unmarshal(doc, &parsed); err != nil {
+		return err
+	}
+	if len(parsed.Content) == 0 || parsed.Content[0].Tag == "!!null" {
+		return nil
+	}
+	top := parsed.Content[0]
+	if top.Kind != yaml.MappingNode {
+		return errors.New("it must be a YAML mapping, such as `local-hostname: web`")
+	}
+	for i := 0; i < len(top.Content); i += 2 {
+		m.set(top.Content[i], top.Content[i+1])
+	}
+	return nil
+}
+
+func (m MetaData) set(key, value *yaml.Node) {
+	// The replacement goes last, so that an alias never comes before its anchor.
+	for i := 0; i < len(m.root.Content); i += 2 {
+		if m.root.Content[i].Value == key.Value {
+			m.root.Content = append(m.root.Content[:i], m.root.Content[i+2:]...)
+			break
+		}
+	}
+	m.root.Content = append(m.root.Content, key, value)
+}
+
+// Bytes returns the meta-data document.
+func (m MetaData) Bytes() ([]byte, error) { return yaml.Marshal(m.root) }
+
+// NetworkConfig returns a version 2 network configuration that runs DHCP on each NIC. The client identifies itself
+// by MAC, not by machine ID, so that clones do not get one another's lease.
+func NetworkConfig(macs []string) ([]byte, error) {
+	ethernets := mapping()
+	for i, mac := range macs {
+		nic := mapping("match", mapping("macaddress", quoted(mac)), "dhcp4", plain("true"), "dhcp-identifier", plain("mac"))
+		ethernets.Content = append(ethernets.Content, plain(fmt.Sprintf("nic%d", i)), nic)
+	}
+	return yaml.Marshal(mapping("version", plain("2"), "ethernets", ethernets))
+}
+
+// UserData returns one document as it is, and several as the parts of a MIME message.
+func UserData(docs ...[]byte) ([]byte, error) {
+	if len(docs) < 2 {
+		return bytes.Join(docs, nil), nil
+	}
+	var message bytes.Buffer
+	w := multipart.NewWriter(&message)
+	// A digest cannot occur in its own input, and keeps the message the same from one reconcile to the next.
+	if err := w.SetBoundary(fmt.Sprintf("%x", sha256.Sum256(bytes.Join(docs, nil)))); err != nil {
+		return nil, err
+	}
+	fmt.Fprintf(&message, "Content-Type: multipart/mixed; boundary=%s\r\nMIME-Version: 1.0\r\n\r\n", w.Boundary())
+	for _, doc := range docs {
+		// cloud-init tells what a text/plain part is from its first line.
+		part, err := w.CreatePart(textproto.MIMEHeader{"Content-Type": {"text/plain; charset=utf-8"}})
+		if err != nil {
+			return nil, err
+		}
+		if _, err := part.Write(doc); err != nil {
+			return nil, err
+		}
+	}
+	err := w.Close()
+	return message.Bytes(), err
+}
+
+// mapping takes keys, as strings, and their nodes in turn.
+func mapping(pairs ...any) *yaml.Node {
+	node := &yaml.Node{Kind: yaml.MappingNode}
+	for _, item := range pairs {
+		switch item := item.(type) {
+		case string:
+			node.Content = append(node.Content, plain(item))
+		case *yaml.Node:
+			node.Content = append(node.Content, item)
+		}
+	}
+	return node
+}
+
+func plain(s string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: s} }
+
+// quoted keeps text a string for cloud-init's YAML 1.1, in which `no` is a boolean and 52:54:00:12:34:56 a number.
+func quoted(s string) *yaml.Node {
+	return &yaml.Node{Kind: yaml.ScalarNode, Value: s, Style: yaml.DoubleQuotedStyle}
+}

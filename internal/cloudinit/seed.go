@@ -1,0 +1,49 @@
+package cloudinit
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/diskfs/go-diskfs/backend/file"
+	"github.com/diskfs/go-diskfs/filesystem/iso9660"
+
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// Files returns the content of a seed by file name. NoCloud needs the first two even when they are empty.
+func Files(seed *driverv1.CloudInit) map[string][]byte {
+	files := map[string][]byte{"user-data": seed.GetUserData(), "meta-data": seed.GetMetaData()}
+	if config := seed.GetNetworkConfig(); len(config) > 0 {
+		files["network-config"] = config
+	}
+	return files
+}
+
+// WriteSeed writes the seed to path as an ISO 9660 image labelled cidata. It works in a new directory under scratch.
+func WriteSeed(path, scratch string, seed *driverv1.CloudInit) (err error) {
+	tree, err := os.MkdirTemp(scratch, "seed")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(tree)
+	for name, data := range Files(seed) {
+		if err := os.WriteFile(filepath.Join(tree, name), data, 0o600); err != nil {
+			return err
+		}
+	}
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, f.Close()) }()
+	iso, err := iso9660.Create(file.New(f, false), 0, 0, 2048, tree)
+	if err != nil {
+		return err
+	}
+	if err := iso.Finalize(iso9660.FinalizeOptions{RockRidge: true, VolumeIdentifier: "cidata"}); err != nil {
+		return fmt.Errorf("write the cloud-init seed: %w", err)
+	}
+	return nil
+}

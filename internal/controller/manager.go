@@ -1,0 +1,102 @@
+// Package controller puts the controllers of all kinds into one manager. It and the packages below it know Kubernetes
+// and the driver interface, and no hypervisor.
+package controller
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/drivers"
+	"github.com/drover-vm/drover/internal/controller/provider"
+	"github.com/drover-vm/drover/internal/controller/refs"
+	"github.com/drover-vm/drover/internal/controller/unserved"
+	"github.com/drover-vm/drover/internal/controller/virtualmachine"
+	"github.com/drover-vm/drover/internal/controller/vmclass"
+	"github.com/drover-vm/drover/internal/controller/vmimage"
+	"github.com/drover-vm/drover/internal/driver"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// Options configures a Manager.
+type Options struct {
+	// Home is the namespace whose Providers, classes and images are open to all.
+	Home    string
+	Openers map[api.ProviderType]driver.Opener
+	Clock   clock.PassiveClock
+}
+
+// Manager runs the controllers.
+type Manager struct {
+	manager manager.Manager
+	pool    *drivers.Pool
+}
+
+// New prepares a Manager for an API server that has the CRDs.
+func New(ctx context.Context, cluster *rest.Config, options Options) (*Manager, error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), api.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	mgr, err := manager.New(cluster, manager.Options{
+		Scheme:     scheme,
+		Metrics:    metricsserver.Options{BindAddress: "0"},
+		Controller: config.Controller{SkipNameValidation: new(true)},
+		Cache:      cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Client: client.Options{Cache: &client.CacheOptions{
+			// No Secret's data is kept in memory.
+			DisableFor: []client.Object{&corev1.Secret{}},
+			// A reconcile never sees an object from before its own last write.
+			EnableReadYourWritesConsistency: new(true),
+		}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	pool := drivers.NewPool(options.Openers, options.Home)
+	resolver := refs.Resolver{Reader: mgr.GetClient(), Home: options.Home}
+	return &Manager{manager: mgr, pool: pool}, errors.Join(
+		refs.Index(ctx, mgr.GetFieldIndexer()),
+		provider.Setup(mgr, pool),
+		vmclass.Setup(mgr),
+		vmimage.Setup(mgr, resolver, pool, options.Clock),
+		virtualmachine.Setup(mgr, resolver, pool, options.Clock),
+		unserved.Setup(mgr),
+	)
+}
+
+// Run runs the controllers until ctx ends. VMs keep running.
+func (m *Manager) Run(ctx context.Context) error {
+	return errors.Join(m.manager.Start(ctx), m.pool.Close())
+}
+
+// Reach returns the driver that has a VirtualMachine's VM, and the VM's owner mark.
+func (m *Manager) Reach(ctx context.Context, key client.ObjectKey) (driver.Driver, *driverv1.Owner, error) {
+	var (
+		vm   api.VirtualMachine
+		host api.Provider
+	)
+	if err := m.manager.GetAPIReader().Get(ctx, key, &vm); err != nil {
+		return nil, nil, err
+	}
+	hostKey, given := refs.HostOf(&vm)
+	if !given || vm.Status.ID == "" {
+		return nil, nil, driver.Errorf(driver.ErrUnavailable, "the VM has not been created yet: %s", vm.Status.Message)
+	}
+	if err := m.manager.GetClient().Get(ctx, hostKey, &host); err != nil {
+		return nil, nil, err
+	}
+	d, err := m.pool.Open(ctx, &host)
+	return d, refs.OwnerOf(&vm), err
+}

@@ -1,0 +1,97 @@
+package refs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/status"
+)
+
+// Resolver follows references, within the walls between namespaces.
+type Resolver struct {
+	Reader client.Reader
+	// Home is the namespace whose Providers, classes and images are open to all.
+	Home string
+}
+
+// Get reads an object, and turns its absence into a wait that names it.
+func (r Resolver) Get(ctx context.Context, kind string, key client.ObjectKey, obj client.Object) error {
+	err := r.Reader.Get(ctx, key, obj)
+	if !apierrors.IsNotFound(err) {
+		return err
+	}
+	fix := "create it, or name another"
+	atHome := client.ObjectKey{Namespace: r.Home, Name: key.Name}
+	if _, secret := obj.(*corev1.Secret); !secret && key != atHome && r.Reader.Get(ctx, atHome, obj) == nil {
+		fix = fmt.Sprintf("create it, or add `namespace: %s` to the reference to use the one there", r.Home)
+	}
+	return status.Waiting("waiting for the %s %s, which does not exist; %s", kind, key, fix)
+}
+
+// Shared reads a class or an image for a user in the namespace from.
+func (r Resolver) Shared(ctx context.Context, kind string, ref *api.ObjectRef, from string, obj client.Object) error {
+	key := Key(ref, from)
+	if err := r.Get(ctx, kind, key, obj); err != nil || key.Namespace == from || key.Namespace == r.Home {
+		return err
+	}
+	for granted := range strings.SplitSeq(obj.GetAnnotations()[api.AnnotationAllowedNamespaces], ",") {
+		if granted = strings.TrimSpace(granted); granted == from || granted == "*" {
+			return nil
+		}
+	}
+	return status.Stalled(api.ReasonForbidden, "the %s %s is in another namespace; to allow its use, give it the annotation `%s: %s`",
+		kind, key, api.AnnotationAllowedNamespaces, from)
+}
+
+// MayUse returns nil if a Provider serves the namespace from.
+func (r Resolver) MayUse(ctx context.Context, provider *api.Provider, from string) error {
+	if provider.Namespace == from || provider.Spec.AllowedNamespaces == nil && provider.Namespace == r.Home {
+		return nil
+	}
+	key := client.ObjectKeyFromObject(provider)
+	selector, err := metav1.LabelSelectorAsSelector(provider.Spec.AllowedNamespaces)
+	if err != nil {
+		return status.Stalled(api.ReasonForbidden, "spec.allowedNamespaces of the Provider %s is wrong: %v", key, err)
+	}
+	var namespace corev1.Namespace
+	if err := r.Reader.Get(ctx, client.ObjectKey{Name: from}, &namespace); err != nil {
+		return err
+	}
+	if selector.Matches(labels.Set(namespace.Labels)) {
+		return nil
+	}
+	return status.Stalled(api.ReasonForbidden,
+		"the Provider %s does not serve this namespace; to allow it, give the Provider `allowedNamespaces: {matchLabels: {%s: %s}}`",
+		key, corev1.LabelMetadataName, from)
+}
+
+// Providers returns those that the namespace from can be given without naming one: its own, then those at home that
+// serve it, each by name.
+func (r Resolver) Providers(ctx context.Context, from string) ([]*api.Provider, error) {
+	var providers []*api.Provider
+	for _, namespace := range slices.Compact([]string{from, r.Home}) {
+		var list api.ProviderList
+		if err := r.Reader.List(ctx, &list, client.InNamespace(namespace)); err != nil {
+			return nil, err
+		}
+		slices.SortFunc(list.Items, func(a, b api.Provider) int { return cmp.Compare(a.Name, b.Name) })
+		for i := range list.Items {
+			if err := r.MayUse(ctx, &list.Items[i], from); err == nil {
+				providers = append(providers, &list.Items[i])
+			} else if !status.Of(err).Stalled {
+				return nil, err
+			}
+		}
+	}
+	return providers, nil
+}

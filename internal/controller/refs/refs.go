@@ -1,0 +1,133 @@
+// Package refs knows what a VirtualMachine refers to, who refers to an object, and which references may cross a
+// namespace. It knows no controller.
+package refs
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/status"
+	"github.com/drover-vm/drover/internal/machine"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// Role is the part that an object plays for a VM.
+type Role string
+
+// The roles.
+const (
+	// Host is the Provider that the VM was given to.
+	Host Role = "host"
+	// Provider is the one that its spec names; AnyProvider if it names none and has no VM yet.
+	Provider Role = "provider"
+	Class    Role = "class"
+	Image    Role = "image"
+	Secret   Role = "secret"
+)
+
+// AnyProvider stands for every Provider.
+var AnyProvider = client.ObjectKey{Name: "*"}
+
+const index = "drover.dev/refs"
+
+type ref struct {
+	role Role
+	key  client.ObjectKey
+}
+
+func (r ref) String() string { return string(r.role) + "/" + r.key.String() }
+
+// Key returns where a reference from this namespace leads.
+func Key(ref *api.ObjectRef, namespace string) client.ObjectKey {
+	return client.ObjectKey{Namespace: cmp.Or(ref.Namespace, namespace), Name: ref.Name}
+}
+
+// HostOf returns the Provider that a VM was given to, if it has been.
+func HostOf(vm *api.VirtualMachine) (client.ObjectKey, bool) {
+	namespace, name, found := strings.Cut(vm.Annotations[api.AnnotationProvider], "/")
+	return client.ObjectKey{Namespace: namespace, Name: name}, found
+}
+
+// OwnerOf returns a VM's owner mark. Its ID is empty until the VM is first given to a Provider.
+func OwnerOf(vm *api.VirtualMachine) *driverv1.Owner {
+	return &driverv1.Owner{Id: vm.Annotations[api.AnnotationID], Namespace: vm.Namespace, Name: vm.Name}
+}
+
+func of(obj client.Object) []ref {
+	vm := obj.(*api.VirtualMachine)
+	var all []ref
+	if key, placed := HostOf(vm); placed {
+		all = append(all, ref{Host, key})
+	}
+	if vm.Spec.ProviderRef == nil && vm.Status.ID == "" {
+		all = append(all, ref{Provider, AnyProvider})
+	}
+	for role, r := range map[Role]*api.ObjectRef{Provider: vm.Spec.ProviderRef, Class: vm.Spec.ClassRef, Image: vm.Spec.ImageRef} {
+		if r != nil {
+			all = append(all, ref{role, Key(r, vm.Namespace)})
+		}
+	}
+	for _, r := range []*api.LocalObjectReference{machine.UserDataSecret(vm), machine.MetaDataSecret(vm)} {
+		if r != nil {
+			all = append(all, ref{Secret, client.ObjectKey{Namespace: vm.Namespace, Name: r.Name}})
+		}
+	}
+	return all
+}
+
+// Index lets Users find VMs in a cache.
+func Index(ctx context.Context, indexer client.FieldIndexer) error {
+	return indexer.IndexField(ctx, &api.VirtualMachine{}, index, func(vm client.Object) (values []string) {
+		for _, r := range of(vm) {
+			values = append(values, r.String())
+		}
+		return values
+	})
+}
+
+// Users returns the cached VMs for which an object plays a role. They must not be changed.
+func Users(ctx context.Context, cache client.Reader, role Role, key client.ObjectKey) ([]api.VirtualMachine, error) {
+	var vms api.VirtualMachineList
+	err := cache.List(ctx, &vms, client.MatchingFields{index: ref{role, key}.String()}, client.UnsafeDisableDeepCopy)
+	return vms.Items, err
+}
+
+// recountDelay lets one write cover a burst of VMs.
+const recountDelay = 2 * time.Second
+
+// Recount handles events of VMs: it queues, shortly, each object that has gained or lost a user in this role.
+func Recount(role Role) handler.EventHandler {
+	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+	add := func(q queue, refs, except []ref) {
+		for _, r := range refs {
+			if r.role == role && !slices.Contains(except, r) {
+				q.AddAfter(reconcile.Request{NamespacedName: r.key}, recountDelay)
+			}
+		}
+	}
+	return handler.Funcs{
+		CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { add(q, of(e.Object), nil) },
+		DeleteFunc: func(_ context.Context, e event.DeleteEvent, q queue) { add(q, of(e.Object), nil) },
+		UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) {
+			before, after := of(e.ObjectOld), of(e.ObjectNew)
+			add(q, before, after)
+			add(q, after, before)
+		},
+	}
+}
+
+// ProviderChanged passes the events of a Provider that matter to its users: an edit, or a change of health.
+var ProviderChanged = predicate.Or(status.Edited, predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	return e.ObjectOld.(*api.Provider).Status.Healthy != e.ObjectNew.(*api.Provider).Status.Healthy
+}})

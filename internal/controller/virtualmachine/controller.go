@@ -1,0 +1,106 @@
+// Package virtualmachine keeps each VM as its object says. A reconcile observes the hypervisor, acts, and reports once;
+// all that it must remember is in the object or on the hypervisor.
+package virtualmachine
+
+import (
+	"cmp"
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/drivers"
+	"github.com/drover-vm/drover/internal/controller/refs"
+	"github.com/drover-vm/drover/internal/controller/status"
+	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/machine"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+type reconciler struct {
+	client     client.Client
+	resolver   refs.Resolver
+	pool       *drivers.Pool
+	events     events.EventRecorder
+	clock      clock.PassiveClock
+	recoveries recoveries
+}
+
+// pass is one reconcile. Its steps leave vm.Status as it was read, and put what they learn here.
+type pass struct {
+	*reconciler
+
+	vm    *api.VirtualMachine
+	owner *driverv1.Owner
+	// host and state are set once the VM has been found or made.
+	host  host
+	state *driverv1.State
+	// resolved and hints are set once the driver has accepted the spec.
+	resolved *machine.Resolved
+	hints    machine.Refusals
+	// shutdownDeadline is set while the guest is being waited for.
+	shutdownDeadline *metav1.Time
+}
+
+// host is a Provider with its open driver.
+type host struct {
+	*api.Provider
+
+	driver driver.Driver
+}
+
+func (h host) key() client.ObjectKey { return client.ObjectKeyFromObject(h.Provider) }
+
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	vm := &api.VirtualMachine{}
+	if err := r.client.Get(ctx, request.NamespacedName, vm); apierrors.IsNotFound(err) {
+		r.recoveries.forget(request.NamespacedName)
+		return reconcile.Result{}, nil
+	} else if err != nil {
+		return reconcile.Result{}, err
+	}
+	p := &pass{reconciler: r, vm: vm, owner: refs.OwnerOf(vm)}
+
+	var err error
+	if vm.DeletionTimestamp.IsZero() {
+		err = p.converge(ctx)
+	} else if err = p.finalize(ctx); err == nil {
+		return reconcile.Result{}, nil
+	}
+	if status.Moot(ctx, err) {
+		return reconcile.Result{}, err
+	}
+	outcome := status.Of(err)
+	return status.Finish(ctx, r.client, vm, &vm.Status, p.report(outcome), outcome)
+}
+
+func (p *pass) converge(ctx context.Context) error {
+	candidates, err := p.locate(ctx)
+	if err != nil {
+		return err
+	}
+	if p.state == nil {
+		return p.create(ctx, candidates)
+	}
+	if err := p.claim(ctx); err != nil {
+		return err
+	}
+	// A VM can be stopped whatever is wrong with its spec.
+	specErr := p.configure(ctx)
+	powerErr := p.setPower(ctx, specErr == nil)
+	return cmp.Or(powerErr, p.lost(), specErr)
+}
+
+func (p *pass) note(reason, format string, args ...any) {
+	p.events.Eventf(p.vm, nil, corev1.EventTypeNormal, reason, reason, format, args...)
+}
+
+func (p *pass) warn(reason, format string, args ...any) {
+	p.events.Eventf(p.vm, nil, corev1.EventTypeWarning, reason, reason, format, args...)
+}

@@ -1,0 +1,65 @@
+package virtualmachine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/refs"
+	"github.com/drover-vm/drover/internal/controller/status"
+	"github.com/drover-vm/drover/internal/driver"
+)
+
+// finalize lets a deleted object go, but only after its driver has said that the VM and its disks are gone.
+func (p *pass) finalize(ctx context.Context) error {
+	if !controllerutil.ContainsFinalizer(p.vm, api.FinalizerVirtualMachine) {
+		return nil
+	}
+	if err := p.dispose(ctx); err != nil {
+		return err
+	}
+	return client.IgnoreNotFound(status.EditMetadata(ctx, p.client, p.vm, func() {
+		controllerutil.RemoveFinalizer(p.vm, api.FinalizerVirtualMachine)
+	}))
+}
+
+func (p *pass) dispose(ctx context.Context) error {
+	key, given := refs.HostOf(p.vm)
+	switch {
+	case !given || p.owner.GetId() == "":
+		p.warn("Orphaned", "The object has no ID or Provider on record, so no VM is deleted")
+		return nil
+	case p.vm.Spec.DeletionPolicy == api.DeletionPolicyOrphan:
+		p.note("Orphaned", "The VM stays on the Provider %s, with the ID %.64s", key, p.owner.GetId())
+		return nil
+	}
+	err := p.destroy(ctx, key)
+	switch {
+	case err == nil:
+		p.note("Deleted", "The VM and its disks are gone")
+	case errors.Is(err, driver.ErrNotOurs):
+		p.warn("Orphaned", "The VM with this name has another ID, and stays")
+	case p.vm.Annotations[api.AnnotationForceDelete] == "true" && ctx.Err() == nil:
+		p.warn("Orphaned", "The VM may still exist: %.900v", err)
+	default:
+		return fmt.Errorf("the VM cannot be deleted: %w; to give up on it, set the annotation %s to \"true\"", err, api.AnnotationForceDelete)
+	}
+	return nil
+}
+
+// destroy asks for no grant: one that was withdrawn must not trap a VM, and the owner mark keeps to this namespace.
+func (p *pass) destroy(ctx context.Context, key client.ObjectKey) error {
+	provider := &api.Provider{}
+	if err := p.resolver.Get(ctx, "Provider", key, provider); err != nil {
+		return err
+	}
+	h, err := p.open(ctx, provider)
+	if err != nil {
+		return err
+	}
+	return h.driver.Delete(ctx, p.owner)
+}

@@ -1,0 +1,159 @@
+package virtualmachine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/google/uuid"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/refs"
+	"github.com/drover-vm/drover/internal/controller/status"
+	"github.com/drover-vm/drover/internal/driver"
+)
+
+// locate looks for the VM wherever it could be. If it is certain that there never was one, it returns the hosts on
+// which one may be made.
+func (p *pass) locate(ctx context.Context) ([]host, error) {
+	if p.owner.GetId() == "" {
+		p.owner.Id = uuid.NewString()
+	}
+	// An object is given to a Provider before the create call, so a VM whose reply was lost is found here.
+	if key, given := refs.HostOf(p.vm); given {
+		provider, err := p.provider(ctx, key)
+		if err == nil {
+			_, err = p.lookOn(ctx, provider)
+		}
+		if err != nil || p.state != nil {
+			return nil, err
+		}
+	}
+	hosts, err := p.lookOnCandidates(ctx)
+	if err == nil && p.state == nil && p.vm.Status.ID != "" {
+		err = p.gone()
+	}
+	return hosts, err
+}
+
+// lookOnCandidates also finds the VM of an object that has lost its annotations.
+func (p *pass) lookOnCandidates(ctx context.Context) ([]host, error) {
+	providers, err := p.candidates(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var (
+		hosts []host
+		errs  []error
+	)
+	for _, provider := range providers {
+		h, err := p.lookOn(ctx, provider)
+		switch {
+		case p.state != nil, errors.Is(err, driver.ErrNotOurs):
+			return nil, err
+		case err == nil:
+			hosts = append(hosts, h)
+		}
+		errs = append(errs, err)
+	}
+	if len(hosts) == 0 {
+		return nil, status.All(errs...)
+	}
+	return hosts, nil
+}
+
+// lookOn sets p.host and p.state if the VM is on provider. It returns nil if it is there or certainly absent.
+func (p *pass) lookOn(ctx context.Context, provider *api.Provider) (host, error) {
+	h, err := p.open(ctx, provider)
+	if err != nil {
+		return h, err
+	}
+	state, err := h.driver.Get(ctx, p.owner)
+	switch {
+	case err == nil:
+		p.host, p.state = h, state
+	case errors.Is(err, driver.ErrNotOurs):
+		return h, fmt.Errorf("%w; %w", err, status.Stalled(api.ReasonConflict,
+			"to take that VM over, put its ID in this object's annotation %s; for a new VM, choose another name", api.AnnotationID))
+	case !errors.Is(err, driver.ErrNotFound):
+		return h, err
+	}
+	return h, nil
+}
+
+func (p *pass) open(ctx context.Context, provider *api.Provider) (host, error) {
+	d, err := p.pool.Open(ctx, provider)
+	if err != nil {
+		err = fmt.Errorf("the Provider %s cannot be used: %w", client.ObjectKeyFromObject(provider), err)
+	}
+	return host{provider, d}, err
+}
+
+// provider reads a Provider that must serve the VM's namespace.
+func (p *pass) provider(ctx context.Context, key client.ObjectKey) (*api.Provider, error) {
+	provider := &api.Provider{}
+	if err := p.resolver.Get(ctx, "Provider", key, provider); err != nil {
+		return nil, err
+	}
+	return provider, p.resolver.MayUse(ctx, provider, p.vm.Namespace)
+}
+
+// candidates returns the Providers that the spec allows, the preferred first. There is at least one.
+func (p *pass) candidates(ctx context.Context) ([]*api.Provider, error) {
+	if ref := p.vm.Spec.ProviderRef; ref != nil {
+		provider, err := p.provider(ctx, refs.Key(ref, p.vm.Namespace))
+		return []*api.Provider{provider}, err
+	}
+	selector, err := p.selector()
+	if err != nil {
+		return nil, err
+	}
+	providers, err := p.resolver.Providers(ctx, p.vm.Namespace)
+	providers = slices.DeleteFunc(providers, func(provider *api.Provider) bool { return !selector.Matches(labels.Set(provider.Labels)) })
+	if err == nil && len(providers) == 0 {
+		matching := ""
+		if !selector.Empty() {
+			matching = " and has the labels " + selector.String()
+		}
+		err = status.Waiting("waiting for a Provider that serves the namespace %s%s; create one", p.vm.Namespace, matching)
+	}
+	return providers, err
+}
+
+func (p *pass) selector() (labels.Selector, error) {
+	if p.vm.Spec.ProviderSelector == nil {
+		return labels.Everything(), nil
+	}
+	selector, err := metav1.LabelSelectorAsSelector(p.vm.Spec.ProviderSelector)
+	if err != nil {
+		return nil, status.Stalled(api.ReasonInvalid, "spec.providerSelector: %v", err)
+	}
+	return selector, nil
+}
+
+// claim stores the ID, the Provider and the finalizer in one patch. Nothing is created before it has succeeded, so
+// every VM has an object that can find and delete it.
+func (p *pass) claim(ctx context.Context) error {
+	return status.EditMetadata(ctx, p.client, p.vm, func() {
+		metav1.SetMetaDataAnnotation(&p.vm.ObjectMeta, api.AnnotationID, p.owner.GetId())
+		metav1.SetMetaDataAnnotation(&p.vm.ObjectMeta, api.AnnotationProvider, p.host.key().String())
+		controllerutil.AddFinalizer(p.vm, api.FinalizerVirtualMachine)
+	})
+}
+
+func (p *pass) gone() error {
+	return status.Stalled(api.ReasonLost,
+		"the VM %s is gone from its hypervisor and is not made again blank; restore it, or delete this object and create it anew", p.vm.Status.ID)
+}
+
+func (p *pass) lost() error {
+	if what := p.state.GetLost(); what != "" {
+		return status.Stalled(api.ReasonLost, "%s", what)
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package virtualmachine
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/status"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// report works out the status after a pass. What the pass could not see stays as it was last known.
+func (p *pass) report(outcome *status.NotReady) api.VirtualMachineStatus {
+	next := *p.vm.Status.DeepCopy()
+	next.ObservedGeneration = p.vm.Generation
+	conditions := status.Conditions{List: &next.Conditions, Generation: p.vm.Generation}
+	switch {
+	case p.state != nil:
+		p.reportState(&next, conditions)
+	case outcome.Reason == api.ReasonLost || outcome.Reason == api.ReasonConflict:
+		next = api.VirtualMachineStatus{ID: next.ID, ObservedGeneration: next.ObservedGeneration, Conditions: next.Conditions}
+		for _, kind := range []string{api.ConditionGuestReady, api.ConditionRestartRequired, api.ConditionHintsIgnored} {
+			meta.RemoveStatusCondition(&next.Conditions, kind)
+		}
+	}
+	next.Phase = p.phase(&next, outcome)
+	next.Message = conditions.Summarize(outcome, "the VM is "+strings.ToLower(string(next.PowerState)))
+
+	if outcome != nil && outcome.Message != p.vm.Status.Message {
+		if underWay(outcome) {
+			p.note(outcome.Reason, "%s", outcome.Message)
+		} else {
+			p.warn(outcome.Reason, "%s", outcome.Message)
+		}
+	}
+	return next
+}
+
+// underWay says that nothing is wrong, and something takes its time.
+func underWay(outcome *status.NotReady) bool {
+	return outcome.Reason == api.ReasonWaiting || outcome.Reason == api.ReasonShuttingDown
+}
+
+func (p *pass) reportState(next *api.VirtualMachineStatus, conditions status.Conditions) {
+	state := p.state
+	next.ID, next.BootID, next.IPs, next.Provider = state.GetId(), state.GetBootId(), state.GetAddresses(), state.GetDetails()
+	next.ShutdownDeadline = p.shutdownDeadline
+	next.CurrentResources = &api.VirtualMachineResources{CPU: new(int32(state.GetCpus())), MemoryMiB: new(int64(state.GetMemoryMib()))}
+	next.PowerState = api.PowerStateOn
+	switch {
+	case p.isOff():
+		next.PowerState = api.PowerStateOff
+		conditions.Set(api.ConditionGuestReady, false, "Off", "the VM is off")
+	case state.GetGuestReady():
+		conditions.Set(api.ConditionGuestReady, true, "AgentAnswers", "the guest agent answers")
+	default:
+		conditions.Set(api.ConditionGuestReady, false, "NoAnswer", "the guest is starting, or does not run a guest agent")
+	}
+
+	if p.resolved == nil {
+		// Without the spec, the fields that wait cannot be named; but a restart still ends the wait.
+		if len(state.GetRestartFields()) == 0 {
+			meta.RemoveStatusCondition(conditions.List, api.ConditionRestartRequired)
+		}
+		return
+	}
+	var waiting []string
+	for _, field := range state.GetRestartFields() {
+		waiting = append(waiting, p.resolved.Origin(field).String())
+	}
+	conditions.Flag(api.ConditionRestartRequired, len(waiting) > 0, "SpecChanged",
+		"the next start brings the changes to "+strings.Join(slices.Compact(waiting), ", ")+"; run: drover restart "+p.vm.Name)
+	conditions.Flag(api.ConditionHintsIgnored, len(p.hints) > 0, api.ReasonUnsupported, p.hints.Error())
+}
+
+func (p *pass) phase(next *api.VirtualMachineStatus, outcome *status.NotReady) api.VirtualMachinePhase {
+	switch {
+	case !p.vm.DeletionTimestamp.IsZero():
+		return api.VirtualMachinePhaseDeleting
+	case p.state.GetLost() != "", p.state.GetPower() == driverv1.Power_POWER_PAUSED:
+		return api.VirtualMachinePhaseFailed
+	case next.PowerState == api.PowerStateOn:
+		return api.VirtualMachinePhaseRunning
+	case next.PowerState == api.PowerStateOff && (outcome == nil || !p.wantsOn()):
+		return api.VirtualMachinePhaseStopped
+	case underWay(outcome):
+		return api.VirtualMachinePhasePending
+	}
+	return api.VirtualMachinePhaseFailed
+}

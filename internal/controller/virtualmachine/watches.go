@@ -1,0 +1,84 @@
+package virtualmachine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/drivers"
+	"github.com/drover-vm/drover/internal/controller/refs"
+	"github.com/drover-vm/drover/internal/controller/status"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+const workers = 16
+
+// Setup adds the controller to mgr. Everything that a VM can wait for is watched here, so that no wait needs a timer.
+func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, clock clock.PassiveClock) error {
+	r := &reconciler{client: mgr.GetClient(), resolver: resolver, pool: pool, events: mgr.GetEventRecorder("drover"), clock: clock}
+	edited := builder.WithPredicates(status.Edited)
+	return builder.ControllerManagedBy(mgr).
+		For(&api.VirtualMachine{}, edited).
+		Watches(&api.Provider{}, handler.EnqueueRequestsFromMapFunc(r.usersOfProvider), builder.WithPredicates(refs.ProviderChanged)).
+		Watches(&api.VMClass{}, r.usersAs(refs.Class), edited).
+		Watches(&api.VMImage{}, r.usersAs(refs.Image)).
+		WatchesMetadata(&corev1.Secret{}, r.usersAs(refs.Secret)).
+		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(r.inNamespace), builder.WithPredicates(predicate.LabelChangedPredicate{})).
+		WatchesRawSource(pool.Source(r.affectedBy)).
+		WithOptions(status.Options(workers)).
+		Complete(r)
+}
+
+func (r *reconciler) affectedBy(ctx context.Context, event *driverv1.Event) []reconcile.Request {
+	if image := event.GetImage(); image != nil {
+		return r.users(ctx, refs.Image, client.ObjectKey{Namespace: image.GetNamespace(), Name: image.GetName()})
+	}
+	if owner := cmp.Or(event.GetChanged().GetOwner(), event.GetGone()); owner != nil {
+		return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: owner.GetNamespace(), Name: owner.GetName()}}}
+	}
+	return nil
+}
+
+func (r *reconciler) usersAs(role refs.Role) handler.EventHandler {
+	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, obj client.Object) []reconcile.Request {
+		return r.users(ctx, role, client.ObjectKeyFromObject(obj))
+	})
+}
+
+func (r *reconciler) usersOfProvider(ctx context.Context, provider client.Object) []reconcile.Request {
+	key := client.ObjectKeyFromObject(provider)
+	return slices.Concat(r.users(ctx, refs.Host, key), r.users(ctx, refs.Provider, key), r.users(ctx, refs.Provider, refs.AnyProvider))
+}
+
+func (r *reconciler) users(ctx context.Context, role refs.Role, key client.ObjectKey) []reconcile.Request {
+	vms, err := refs.Users(ctx, r.client, role, key)
+	return requests(ctx, vms, err)
+}
+
+func (r *reconciler) inNamespace(ctx context.Context, namespace client.Object) []reconcile.Request {
+	var vms api.VirtualMachineList
+	err := r.client.List(ctx, &vms, client.InNamespace(namespace.GetName()), client.UnsafeDisableDeepCopy)
+	return requests(ctx, vms.Items, err)
+}
+
+func requests(ctx context.Context, vms []api.VirtualMachine, err error) []reconcile.Request {
+	if err != nil && ctx.Err() == nil {
+		log.FromContext(ctx).Error(err, "Cannot list VMs")
+	}
+	list := make([]reconcile.Request, len(vms))
+	for i := range vms {
+		list[i].NamespacedName = client.ObjectKeyFromObject(&vms[i])
+	}
+	return list
+}

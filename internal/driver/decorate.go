@@ -1,0 +1,90 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// Interceptor runs around one call of the named method.
+type Interceptor func(ctx context.Context, method string, call func(context.Context) error) error
+
+// Deadline gives up on a call after limit. The outcome of that call is unknown.
+func Deadline(limit time.Duration) Interceptor {
+	return func(ctx context.Context, method string, call func(context.Context) error) error {
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
+		err := call(ctx)
+		if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return Errorf(ErrUnavailable, "the hypervisor did not finish %s within %s", method, limit)
+		}
+		return err
+	}
+}
+
+// Decorate runs around each call of d that is not a stream.
+func Decorate(d Driver, around Interceptor) Driver { return decorated{Driver: d, around: around} }
+
+type decorated struct {
+	Driver
+	around Interceptor
+}
+
+func intercept[T any](ctx context.Context, d decorated, method string, call func(context.Context) (T, error)) (T, error) {
+	var result T
+	err := d.around(ctx, method, func(ctx context.Context) (err error) {
+		result, err = call(ctx)
+		return err
+	})
+	return result, err
+}
+
+func (d decorated) Unwrap() Driver { return d.Driver }
+
+func (d decorated) Describe(ctx context.Context) (*driverv1.Info, error) {
+	return intercept(ctx, d, "Describe", d.Driver.Describe)
+}
+
+func (d decorated) Check(ctx context.Context, m *driverv1.Machine) (*driverv1.Findings, error) {
+	return intercept(ctx, d, "Check", func(ctx context.Context) (*driverv1.Findings, error) {
+		return d.Driver.Check(ctx, m)
+	})
+}
+
+func (d decorated) Apply(ctx context.Context, m *driverv1.Machine, ifAbsent driverv1.IfAbsent) (*driverv1.State, error) {
+	return intercept(ctx, d, "Apply", func(ctx context.Context) (*driverv1.State, error) {
+		return d.Driver.Apply(ctx, m, ifAbsent)
+	})
+}
+
+func (d decorated) Get(ctx context.Context, owner *driverv1.Owner) (*driverv1.State, error) {
+	return intercept(ctx, d, "Get", func(ctx context.Context) (*driverv1.State, error) {
+		return d.Driver.Get(ctx, owner)
+	})
+}
+
+func (d decorated) List(ctx context.Context) ([]*driverv1.State, error) {
+	return intercept(ctx, d, "List", d.Driver.List)
+}
+
+func (d decorated) SetPower(ctx context.Context, owner *driverv1.Owner, action driverv1.PowerAction) (*driverv1.State, error) {
+	return intercept(ctx, d, "SetPower", func(ctx context.Context) (*driverv1.State, error) {
+		return d.Driver.SetPower(ctx, owner, action)
+	})
+}
+
+func (d decorated) Delete(ctx context.Context, owner *driverv1.Owner) error {
+	return d.around(ctx, "Delete", func(ctx context.Context) error { return d.Driver.Delete(ctx, owner) })
+}
+
+func (d decorated) PrepareImage(ctx context.Context, image *driverv1.Image) (*driverv1.ImageState, error) {
+	images, err := Service[Images](d.Driver)
+	if err != nil {
+		return nil, err
+	}
+	return intercept(ctx, d, "PrepareImage", func(ctx context.Context) (*driverv1.ImageState, error) {
+		return images.PrepareImage(ctx, image)
+	})
+}

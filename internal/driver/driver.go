@@ -1,0 +1,102 @@
+// Package driver is the seam between controllers and hypervisors: the interface, its typed errors, and what all
+// drivers share. It imports only proto, whose comments fix the meaning of each call.
+package driver
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// Driver is one hypervisor. Every call is safe to repeat and to make concurrently. Arguments and results are never
+// changed by the side that receives them.
+type Driver interface {
+	Describe(ctx context.Context) (*driverv1.Info, error)
+	// Check says what Apply would refuse or ignore, and changes nothing.
+	Check(ctx context.Context, m *driverv1.Machine) (*driverv1.Findings, error)
+	// Apply makes the VM match m as far as it can without a restart. It never changes an existing VM's power.
+	Apply(ctx context.Context, m *driverv1.Machine, ifAbsent driverv1.IfAbsent) (*driverv1.State, error)
+	// Get fails with ErrNotFound only when the VM is certainly absent.
+	Get(ctx context.Context, owner *driverv1.Owner) (*driverv1.State, error)
+	List(ctx context.Context) ([]*driverv1.State, error)
+	// Watch sends every VM, a synced event, and then changes, until ctx ends or the connection breaks.
+	Watch(ctx context.Context, send func(*driverv1.Event) error) error
+	SetPower(ctx context.Context, owner *driverv1.Owner, action driverv1.PowerAction) (*driverv1.State, error)
+	// Delete returns nil once neither the VM nor any volume with its mark exists.
+	Delete(ctx context.Context, owner *driverv1.Owner) error
+	// Close lets go of the hypervisor. Its VMs keep running.
+	Close() error
+}
+
+// Images is the service behind CAPABILITY_IMAGES.
+type Images interface {
+	// PrepareImage never waits for the work that it starts: the watch sends an event when that ends.
+	PrepareImage(ctx context.Context, image *driverv1.Image) (*driverv1.ImageState, error)
+}
+
+// Guest is the service behind CAPABILITY_GUEST.
+type Guest interface {
+	// Exec returns the command's exit code. An error means that it did not run, or that its outcome is unknown.
+	Exec(ctx context.Context, owner *driverv1.Owner, command []string, streams Streams) (int, error)
+}
+
+// Console is the service behind CAPABILITY_CONSOLE.
+type Console interface {
+	// Attach joins the serial console until in ends or the VM stops.
+	Attach(ctx context.Context, owner *driverv1.Owner, in io.Reader, out io.Writer) error
+	// Log copies what the console has shown and, with follow, what it shows until ctx ends or the VM is deleted.
+	Log(ctx context.Context, owner *driverv1.Owner, follow bool, out io.Writer) error
+}
+
+// Streams are a command's standard streams. None is nil.
+type Streams struct {
+	In       io.Reader
+	Out, Err io.Writer
+}
+
+// Service returns d's optional service S, looking through decorators.
+func Service[S any](d Driver) (S, error) {
+	for {
+		if service, ok := d.(S); ok {
+			return service, nil
+		}
+		decorator, ok := d.(interface{ Unwrap() Driver })
+		if !ok {
+			var none S
+			return none, Errorf(ErrUnsupported, "this Provider's driver does not offer that")
+		}
+		d = decorator.Unwrap()
+	}
+}
+
+// Config is what a Provider's spec tells its driver.
+type Config struct {
+	// Name is the Provider's.
+	Name string
+	// Accelerator is unspecified for an automatic choice.
+	Accelerator  driverv1.Accelerator
+	AllowedPaths []string
+}
+
+// Opener starts a driver. ctx bounds only the start.
+type Opener func(ctx context.Context, config Config) (Driver, error)
+
+// Slot is the place that an owner's namespace and name take on a hypervisor. One VM at most has it, whatever its ID.
+func Slot(owner *driverv1.Owner) string { return digest(owner.GetNamespace(), owner.GetName()) }
+
+// Derive returns 32 hex digits that depend on the whole of an owner mark and on what they are for.
+func Derive(owner *driverv1.Owner, purpose string) string {
+	return digest(owner.GetId(), owner.GetNamespace(), owner.GetName(), purpose)
+}
+
+// digest is part of the stored format: IDs, MACs and directory names come from it.
+func digest(parts ...string) string {
+	h := sha256.New()
+	for _, part := range parts {
+		fmt.Fprintf(h, "%d:%s", len(part), part)
+	}
+	return fmt.Sprintf("%x", h.Sum(nil)[:16])
+}

@@ -1,0 +1,251 @@
+package drivertest
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-vm/drover/internal/driver"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+	"github.com/drover-vm/drover/test/check"
+)
+
+const (
+	on  = driverv1.Power_POWER_ON
+	off = driverv1.Power_POWER_OFF
+)
+
+var cases = []struct {
+	name string
+	run  func(*Rig)
+}{
+	{"describes itself", describes},
+	{"an absent VM is not found and not made", absent},
+	{"repeated and parallel creates make one VM", createsOnce},
+	{"a refused Machine leaves nothing", refuses},
+	{"another ID touches nothing", checksTheMark},
+	{"one name in two namespaces is two VMs", keepsNamespacesApart},
+	{"power actions can be repeated", powers},
+	{"changes wait for a restart", defersChanges},
+	{"a disk never shrinks", refusesShrinking},
+	{"the watch gives all VMs and then changes", watches},
+	{"VMs outlive the driver", outlives},
+	{"a guest answers and shuts down", runsAGuest},
+}
+
+func describes(r *Rig) {
+	info := check.Must(r.Describe(r.Context()))(r)
+	check.That(r, info.GetVersion() != "" && len(info.GetHosts()) > 0, "no version or no host in %v", info)
+	for _, host := range info.GetHosts() {
+		check.That(r, host.GetName() != "" && host.GetCpus() > 0 && host.GetMemoryMib() > 0, "the host %v has no capacity", host)
+	}
+}
+
+func absent(r *Rig) {
+	m := r.Machine("a", "vm")
+	check.Is(r, check.Err(r.Submit(m, driverv1.IfAbsent_IF_ABSENT_UNSPECIFIED)), driver.ErrNotFound)
+	check.Is(r, check.Err(r.SetPower(r.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_START)), driver.ErrNotFound)
+	check.OK(r, r.Delete(r.Context(), m.GetOwner()))
+	check.Equal(r, len(check.Must(r.Check(r.Context(), m))(r).GetRefusals()), 0)
+	check.Is(r, check.Err(r.Get(r.Context(), m.GetOwner())), driver.ErrNotFound)
+
+	m.Owner.Id = ""
+	check.Is(r, check.Err(r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE)), driver.ErrInvalid)
+}
+
+func createsOnce(r *Rig) {
+	m := r.Machine("a", "vm")
+	var (
+		creates sync.WaitGroup
+		errs    [4]error
+	)
+	for i := range errs {
+		creates.Go(func() { _, errs[i] = r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE) })
+	}
+	creates.Wait()
+	check.OK(r, errors.Join(errs[:]...))
+	state := r.State(m)
+	check.That(r, state.GetId() != "", "the VM has no ID")
+	check.Equal(r, state.GetOwner(), m.GetOwner())
+	check.Equal(r, state.GetImageName(), "default/tiny")
+	check.Equal(r, state.GetPower(), off)
+	check.Equal(r, r.Launch(m), state)
+	check.Equal(r, check.Must(r.List(r.Context()))(r), []*driverv1.State{state})
+}
+
+func refuses(r *Rig) {
+	m := r.Machine("a", "vm")
+	m.Cpus = 0
+	refusals := check.Must(r.Check(r.Context(), m))(r).GetRefusals()
+	check.That(r, len(refusals) == 1 && refusals[0].GetField() == "cpus", "the refusals are %v", refusals)
+	check.Is(r, check.Err(r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE_AND_START)), driver.ErrUnsupported, "cpus")
+	check.Is(r, check.Err(r.Get(r.Context(), m.GetOwner())), driver.ErrNotFound)
+}
+
+func checksTheMark(r *Rig) {
+	ours, theirs := r.Machine("a", "vm"), r.Machine("a", "vm")
+	before := r.Create(theirs)
+	ours.Cpus = 2
+	for _, err := range []error{
+		check.Err(r.Get(r.Context(), ours.GetOwner())),
+		check.Err(r.Submit(ours, driverv1.IfAbsent_IF_ABSENT_CREATE_AND_START)),
+		check.Err(r.SetPower(r.Context(), ours.GetOwner(), driverv1.PowerAction_POWER_ACTION_START)),
+		r.Delete(r.Context(), ours.GetOwner()),
+	} {
+		check.Is(r, err, driver.ErrNotOurs, theirs.GetOwner().GetId())
+	}
+	check.Equal(r, check.Must(r.List(r.Context()))(r), []*driverv1.State{before})
+}
+
+func keepsNamespacesApart(r *Rig) {
+	// The last two also have one display name.
+	machines := []*driverv1.Machine{r.Machine("a", "vm"), r.Machine("b", "vm"), r.Machine("c", "vm.b"), r.Machine("b.c", "vm")}
+	ids := map[string]bool{}
+	for _, m := range machines {
+		ids[r.Create(m).GetId()] = true
+	}
+	check.Equal(r, len(ids), len(machines))
+	check.OK(r, r.Delete(r.Context(), machines[0].GetOwner()))
+	check.OK(r, r.Delete(r.Context(), machines[0].GetOwner()))
+	for _, m := range machines[1:] {
+		check.Equal(r, r.State(m).GetLost(), "")
+	}
+}
+
+func powers(r *Rig) {
+	m := r.Machine("a", "vm")
+	first := r.Launch(m)
+	check.That(r, first.GetPower() == on && first.GetBootId() != "", "after a launch the state is %v", first)
+	check.Equal(r, r.Start(m).GetBootId(), first.GetBootId())
+	for range 2 {
+		stopped := r.Stop(m)
+		check.That(r, stopped.GetPower() == off && stopped.GetBootId() == "" && stopped.GetPowerCause() == "", "after a stop the state is %v", stopped)
+	}
+	check.Equal(r, check.Must(r.SetPower(r.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_SHUTDOWN))(r).GetPower(), off)
+	second := r.Start(m)
+	check.That(r, second.GetPower() == on && second.GetBootId() != first.GetBootId(), "after a second start the state is %v", second)
+	check.Is(r, check.Err(r.SetPower(r.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_UNSPECIFIED)), driver.ErrInvalid)
+}
+
+func defersChanges(r *Rig) {
+	m := r.Machine("a", "vm")
+	bootID := r.Launch(m).GetBootId()
+	m.MemoryMib = 320
+	state := r.Update(m)
+	check.Equal(r, state.GetBootId(), bootID)
+	check.Equal(r, state.GetMemoryMib(), 256)
+	check.Equal(r, state.GetRestartFields(), []string{"memory_mib"})
+	r.Stop(m)
+	state = r.Start(m)
+	check.Equal(r, state.GetMemoryMib(), 320)
+	check.Equal(r, len(state.GetRestartFields()), 0)
+}
+
+func refusesShrinking(r *Rig) {
+	m := r.Machine("a", "vm")
+	AddDisk(m, "data", 2<<30)
+	r.Create(m)
+	m.Disks[1].SizeBytes = 1 << 30
+	refusals := check.Must(r.Check(r.Context(), m))(r).GetRefusals()
+	check.That(r, len(refusals) == 1 && refusals[0].GetField() == "disks[1].size_bytes", "the refusals are %v", refusals)
+	check.Is(r, check.Err(r.Submit(m, driverv1.IfAbsent_IF_ABSENT_UNSPECIFIED)), driver.ErrUnsupported, "shrink")
+}
+
+func watches(r *Rig) {
+	old, young := r.Machine("a", "old"), r.Machine("a", "young")
+	want := []*driverv1.Event{{Kind: &driverv1.Event_Changed{Changed: r.Create(old)}}, {Kind: &driverv1.Event_Synced{Synced: true}}}
+	events := r.Events()
+	expect := func(more ...*driverv1.Event) {
+		r.Helper()
+		want = append(want, more...)
+		check.Eventually(r, "the events", func() (bool, any) {
+			got := slices.DeleteFunc(events(), func(e *driverv1.Event) bool { return e.GetImage() != nil })
+			return slices.EqualFunc(got, want, func(a, b *driverv1.Event) bool { return proto.Equal(a, b) }), got
+		})
+	}
+	expect()
+	// Neither of these changes anything, so neither may be reported.
+	r.Update(old)
+	r.Stop(old)
+	expect(&driverv1.Event{Kind: &driverv1.Event_Changed{Changed: r.Create(young)}})
+	check.OK(r, r.Delete(r.Context(), old.GetOwner()))
+	expect(&driverv1.Event{Kind: &driverv1.Event_Gone{Gone: old.GetOwner()}})
+}
+
+func outlives(r *Rig) {
+	running, stopped := r.Machine("a", "running"), r.Machine("a", "stopped")
+	launched, created := r.Launch(running), r.Create(stopped)
+	r.Reopen()
+	found := r.State(running)
+	check.That(r, found.GetPower() == on && found.GetId() == launched.GetId() && found.GetBootId() == launched.GetBootId(),
+		"launched %v and found %v", launched, found)
+	check.Equal(r, r.State(stopped), created)
+	check.Equal(r, r.Stop(running).GetPower(), off)
+}
+
+func runsAGuest(r *Rig) {
+	m := r.Machine("a", "vm")
+	r.Launch(m)
+	booted := r.AwaitGuest(m)
+	r.Reopen()
+	check.Equal(r, r.State(m), booted)
+
+	capabilities := check.Must(r.Describe(r.Context()))(r).GetCapabilities()
+	if slices.Contains(capabilities, driverv1.Capability_CAPABILITY_GUEST) {
+		execs(r, m)
+	} else if guest, err := driver.Service[driver.Guest](r.Driver); err == nil {
+		streams := driver.Streams{In: strings.NewReader(""), Out: io.Discard, Err: io.Discard}
+		check.Is(r, check.Err(guest.Exec(r.Context(), m.GetOwner(), []string{"true"}, streams)), driver.ErrUnsupported)
+	}
+	if slices.Contains(capabilities, driverv1.Capability_CAPABILITY_CONSOLE) {
+		attaches(r, m)
+	}
+
+	// A guest that has only just started may not be listening for the request yet.
+	check.Eventually(r, "the shutdown", func() (bool, any) {
+		state := check.Must(r.SetPower(r.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_SHUTDOWN))(r)
+		return state.GetPower() == off, state
+	})
+	state := r.State(m)
+	check.That(r, !state.GetGuestReady() && len(state.GetAddresses()) == 0, "a VM that is off has the state %v", state)
+}
+
+func execs(r *Rig, m *driverv1.Machine) {
+	const word = "a b; $(reboot) \"é\" \\"
+	input := strings.Repeat("\x00\xff\r\n", 100_000)
+	stdout, stderr, code, err := r.Exec(m, input, "sh", "-c", `cat; printf %s "$1" >&2; exit 7`, "sh", word)
+	check.OK(r, err)
+	check.That(r, stdout == input, "%d bytes went in and %d others came out", len(input), len(stdout))
+	check.Equal(r, stderr, word)
+	check.Equal(r, code, 7)
+
+	_, _, code, err = r.Exec(m, "", "sh", "-c", "kill -9 $$")
+	check.OK(r, err)
+	check.Equal(r, code, 137)
+	_, _, _, err = r.Exec(m, "", "no-such-program")
+	check.Is(r, err, driver.ErrInvalid, "no-such-program")
+	_, _, _, err = r.Exec(r.Machine("a", "vm"), "", "true")
+	check.Is(r, err, driver.ErrNotOurs)
+}
+
+func attaches(r *Rig, m *driverv1.Machine) {
+	console := check.Must(driver.Service[driver.Console](r.Driver))(r)
+	in, keys := io.Pipe()
+	var shown strings.Builder
+	ended := make(chan error, 1)
+	go func() { ended <- console.Attach(r.Context(), m.GetOwner(), in, &shown) }()
+	check.Eventually(r, "the answer in the log", func() (bool, any) {
+		check.Must(io.WriteString(keys, "echo sum-$((40+2))\n"))(r)
+		var log strings.Builder
+		check.OK(r, console.Log(r.Context(), m.GetOwner(), false, &log))
+		return strings.Contains(log.String(), "sum-42"), log.String()
+	})
+	check.Is(r, console.Attach(r.Context(), m.GetOwner(), strings.NewReader(""), io.Discard), driver.ErrBusy)
+	check.OK(r, keys.Close())
+	check.OK(r, <-ended)
+	check.Contains(r, shown.String(), "sum-42")
+}

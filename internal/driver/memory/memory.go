@@ -1,0 +1,235 @@
+// Package memory is a driver for tests, whose VMs are entries in a map. It passes drivertest, lets a test play the
+// hypervisor's part, and is in no released program.
+package memory
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-vm/drover/internal/driver"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// Driver implements driver.Driver and driver.Images. The zero value is an empty hypervisor. Close does nothing, so
+// one Driver can stand for the same hypervisor across restarts of its user.
+type Driver struct {
+	feed driver.Feed
+
+	mu      sync.Mutex
+	vms     map[string]*VM
+	counter int
+}
+
+// VM is one VM, as Tamper shows it.
+type VM struct {
+	Machine *driverv1.Machine
+	// Booted is nil while the VM is off.
+	Booted *driverv1.Machine
+	// Starts counts power-ons.
+	Starts int
+	// Deaf makes the guest ignore requests to shut down.
+	Deaf bool
+	// Paused and Lost are reported as the cause of each, if they are not empty.
+	Paused, Lost string
+
+	id, imageName string
+	sizes         map[string]uint64
+}
+
+func (v *VM) state() *driverv1.State {
+	state := &driverv1.State{
+		Owner: v.Machine.GetOwner(), Id: v.id, Power: driverv1.Power_POWER_OFF, ImageName: v.imageName, Lost: v.Lost,
+		Cpus: v.Machine.GetCpus(), MemoryMib: v.Machine.GetMemoryMib(),
+	}
+	if v.Booted == nil {
+		return state
+	}
+	state.Power, state.BootId = driverv1.Power_POWER_ON, fmt.Sprintf("%s-boot-%d", v.id, v.Starts)
+	if v.Paused != "" {
+		state.Power, state.PowerCause = driverv1.Power_POWER_PAUSED, v.Paused
+	}
+	state.Cpus, state.MemoryMib = v.Booted.GetCpus(), v.Booted.GetMemoryMib()
+	state.RestartFields = driver.RestartFields(v.Booted, v.Machine)
+	state.GuestReady, state.Addresses = true, []string{"192.0.2.15"}
+	return state
+}
+
+func (v *VM) start() {
+	if v.Paused = ""; v.Booted == nil {
+		v.Booted = v.Machine
+		v.Starts++
+	}
+}
+
+// Tamper runs do on the VM with this namespace and name, as someone at the hypervisor would, and says if there is one.
+func (d *Driver) Tamper(namespace, name string, do func(*VM)) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	v := d.vms[driver.Slot(&driverv1.Owner{Namespace: namespace, Name: name})]
+	if v != nil {
+		do(v)
+		d.publish(v)
+	}
+	return v != nil
+}
+
+func (d *Driver) publish(v *VM) *driverv1.State {
+	state := v.state()
+	d.feed.Changed(state)
+	return state
+}
+
+func (d *Driver) find(owner *driverv1.Owner) (*VM, error) {
+	v := d.vms[driver.Slot(owner)]
+	if v == nil {
+		return nil, driver.CheckMark(owner, nil)
+	}
+	if err := driver.CheckMark(owner, v.Machine.GetOwner()); err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+// Describe implements driver.Driver.
+func (*Driver) Describe(context.Context) (*driverv1.Info, error) {
+	return &driverv1.Info{
+		Version:      "memory",
+		Capabilities: []driverv1.Capability{driverv1.Capability_CAPABILITY_IMAGES},
+		Hosts:        []*driverv1.Host{{Name: "memory", Cpus: 1 << 10, MemoryMib: 1 << 30}},
+	}, nil
+}
+
+// Check implements driver.Driver.
+func (d *Driver) Check(_ context.Context, m *driverv1.Machine) (*driverv1.Findings, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.check(m), nil
+}
+
+func (d *Driver) check(m *driverv1.Machine) *driverv1.Findings {
+	findings := &driverv1.Findings{}
+	if m.GetCpus() == 0 {
+		findings.Refusals = append(findings.Refusals, driver.Finding("cpus", "a VM needs a CPU"))
+	}
+	if len(m.GetDisks()) == 0 {
+		findings.Refusals = append(findings.Refusals, driver.Finding("disks", "a VM needs a boot disk"))
+	}
+	if m.GetTuning().GetLatencySensitivity() != "" {
+		findings.Hints = append(findings.Hints, driver.Finding("tuning.latency_sensitivity", "nothing runs here"))
+	}
+	if v, err := d.find(m.GetOwner()); err == nil {
+		for i, disk := range m.GetDisks() {
+			if size := disk.GetSizeBytes(); size != 0 && size < v.sizes[disk.GetId()] {
+				findings.Refusals = append(findings.Refusals, driver.Shrink(i, size, v.sizes[disk.GetId()]))
+			}
+		}
+	}
+	return findings
+}
+
+// Apply implements driver.Driver.
+func (d *Driver) Apply(_ context.Context, m *driverv1.Machine, ifAbsent driverv1.IfAbsent) (*driverv1.State, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	v, err := d.find(m.GetOwner())
+	absent := errors.Is(err, driver.ErrNotFound) && ifAbsent != driverv1.IfAbsent_IF_ABSENT_UNSPECIFIED
+	if err != nil && !absent {
+		return nil, err
+	}
+	if err := driver.Refuse(d.check(m)); err != nil {
+		return nil, err
+	}
+	if absent {
+		d.counter++
+		v = &VM{id: fmt.Sprint("vm-", d.counter), imageName: m.GetDisks()[0].GetImageName(), sizes: map[string]uint64{}}
+		if d.vms == nil {
+			d.vms = map[string]*VM{}
+		}
+		d.vms[driver.Slot(m.GetOwner())] = v
+	}
+	v.Machine = m
+	for _, disk := range m.GetDisks() {
+		v.sizes[disk.GetId()] = max(v.sizes[disk.GetId()], disk.GetSizeBytes())
+	}
+	if absent && ifAbsent == driverv1.IfAbsent_IF_ABSENT_CREATE_AND_START {
+		v.start()
+	}
+	return d.publish(v), nil
+}
+
+// Get implements driver.Driver.
+func (d *Driver) Get(_ context.Context, owner *driverv1.Owner) (*driverv1.State, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	v, err := d.find(owner)
+	if err != nil {
+		return nil, err
+	}
+	return v.state(), nil
+}
+
+// List implements driver.Driver.
+func (d *Driver) List(context.Context) ([]*driverv1.State, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var states []*driverv1.State
+	for _, v := range d.vms {
+		states = append(states, v.state())
+	}
+	return states, nil
+}
+
+// Watch implements driver.Driver.
+func (d *Driver) Watch(ctx context.Context, send func(*driverv1.Event) error) error {
+	return d.feed.Watch(ctx, send)
+}
+
+// SetPower implements driver.Driver.
+func (d *Driver) SetPower(_ context.Context, owner *driverv1.Owner, action driverv1.PowerAction) (*driverv1.State, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	v, err := d.find(owner)
+	if err != nil {
+		return nil, err
+	}
+	switch action {
+	case driverv1.PowerAction_POWER_ACTION_START:
+		v.start()
+	case driverv1.PowerAction_POWER_ACTION_STOP:
+		v.Booted = nil
+	case driverv1.PowerAction_POWER_ACTION_SHUTDOWN:
+		if !v.Deaf {
+			v.Booted = nil
+		}
+	default:
+		return nil, driver.Errorf(driver.ErrInvalid, "%v is not a power action", action)
+	}
+	return d.publish(v), nil
+}
+
+// Delete implements driver.Driver.
+func (d *Driver) Delete(_ context.Context, owner *driverv1.Owner) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if _, err := d.find(owner); err != nil && !errors.Is(err, driver.ErrNotFound) {
+		return err
+	}
+	delete(d.vms, driver.Slot(owner))
+	d.feed.Gone(owner)
+	return nil
+}
+
+// PrepareImage implements driver.Images. Every image is ready at once.
+func (*Driver) PrepareImage(_ context.Context, image *driverv1.Image) (*driverv1.ImageState, error) {
+	spec, err := proto.MarshalOptions{Deterministic: true}.Marshal(image)
+	id := fmt.Sprintf("%x", sha256.Sum256(spec))
+	return &driverv1.ImageState{Id: id, SizeBytes: 1 << 30, Digest: "sha256:" + id, Format: "qcow2"}, err
+}
+
+// Close implements driver.Driver.
+func (*Driver) Close() error { return nil }

@@ -1,0 +1,229 @@
+// Package qemu runs VMs as QEMU processes on this host, with no daemon and no privilege. Its whole state is one
+// directory, laid out as docs/qemu.md describes. It knows no controller.
+package qemu
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"k8s.io/utils/clock"
+
+	"github.com/drover-vm/drover/internal/disk"
+	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/durable"
+	"github.com/drover-vm/drover/internal/image"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// Options is what the host, and not the Provider, decides.
+type Options struct {
+	// DataDir is absolute. Each Provider has DataDir/providers/NAME, and no user may name any other file in DataDir.
+	DataDir string
+	// TinyCache is where the tiny guest is assembled.
+	TinyCache string
+	// RestrictNetwork leaves every guest without a way out, as those without host access always are.
+	RestrictNetwork bool
+	Clock           clock.WithTicker
+}
+
+// Driver implements driver.Driver and its Images, Guest and Console services.
+type Driver struct {
+	options Options
+	config  driver.Config
+	dir     string
+	scratch durable.Scratch
+	volumes disk.Store
+	images  *image.Store
+	feed    driver.Feed
+	host    hostProbe
+
+	// life ends at Close, which then waits for work: every change under way and every goroutine.
+	life context.Context
+	end  context.CancelFunc
+	work sync.WaitGroup
+
+	mu sync.Mutex
+	// vms and changing are keyed by driver.Slot. A channel in changing is closed when that change ends.
+	vms      map[string]*vm
+	changing map[string]chan struct{}
+}
+
+// Opener opens drivers with these options.
+func Opener(options Options) driver.Opener {
+	return func(ctx context.Context, config driver.Config) (driver.Driver, error) {
+		return Open(ctx, options, config)
+	}
+}
+
+// Open finds a Provider's VMs again, running or not. It works without QEMU, so that they can still be deleted.
+func Open(ctx context.Context, options Options, config driver.Config) (_ *Driver, err error) {
+	d := &Driver{
+		options:  options,
+		config:   config,
+		dir:      filepath.Join(options.DataDir, "providers", config.Name),
+		vms:      map[string]*vm{},
+		changing: map[string]chan struct{}{},
+	}
+	defer func() { err = d.explain(err) }()
+	for _, name := range []string{"vms", "volumes", "import"} {
+		if err := os.MkdirAll(filepath.Join(d.dir, name), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	if d.scratch, err = durable.OpenScratch(filepath.Join(d.dir, "scratch")); err != nil {
+		return nil, err
+	}
+	d.volumes = disk.Store{Dir: filepath.Join(d.dir, "volumes"), Scratch: d.scratch}
+	d.images, err = image.Open(image.Options{
+		Dir:       filepath.Join(d.dir, "images"),
+		Scratch:   d.scratch,
+		Paths:     image.Paths{Import: filepath.Join(d.dir, "import"), Allowed: config.AllowedPaths, Private: options.DataDir},
+		TinyCache: options.TinyCache,
+		Clock:     options.Clock,
+		Ended:     d.feed.Image,
+	})
+	if err != nil {
+		return nil, err
+	}
+	d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
+	if err := d.load(ctx); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	ticker := options.Clock.NewTicker(roundInterval)
+	d.work.Go(func() { d.makeRounds(ticker) })
+	return d, nil
+}
+
+// load reads every record, and attaches to the QEMUs that run, all at once so that a hung one delays no other.
+func (d *Driver) load(ctx context.Context) error {
+	entries, err := os.ReadDir(filepath.Join(d.dir, "vms"))
+	if err != nil {
+		return err
+	}
+	var loading sync.WaitGroup
+	for _, entry := range entries {
+		v := d.newVM(entry.Name())
+		d.vms[v.slot] = v
+		loading.Go(func() {
+			if v.record, v.broken = readRecord(v.dir); v.broken == nil {
+				v.broken = v.reattach(ctx)
+			}
+			if v.broken == nil {
+				v.show()
+			}
+		})
+	}
+	loading.Wait()
+	return ctx.Err()
+}
+
+// Close implements driver.Driver.
+func (d *Driver) Close() error {
+	d.mu.Lock()
+	d.end()
+	d.mu.Unlock()
+	d.images.Close()
+	d.work.Wait()
+	return nil
+}
+
+// Get implements driver.Driver.
+func (d *Driver) Get(_ context.Context, owner *driverv1.Owner) (*driverv1.State, error) {
+	v, err := d.find(owner)
+	if err != nil {
+		return nil, err
+	}
+	return v.observe(nil), nil
+}
+
+// List implements driver.Driver.
+func (d *Driver) List(context.Context) ([]*driverv1.State, error) {
+	var states []*driverv1.State
+	for _, v := range d.all() {
+		states = append(states, v.observe(nil))
+	}
+	return states, nil
+}
+
+// Watch implements driver.Driver.
+func (d *Driver) Watch(ctx context.Context, send func(*driverv1.Event) error) error {
+	return d.feed.Watch(ctx, send)
+}
+
+// PrepareImage implements driver.Images.
+func (d *Driver) PrepareImage(ctx context.Context, image *driverv1.Image) (*driverv1.ImageState, error) {
+	state, err := d.images.PrepareImage(ctx, image)
+	return state, d.explain(err)
+}
+
+var errClosed = driver.Errorf(driver.ErrUnavailable, "the QEMU driver has been closed")
+
+// find returns owner's VM, and never one with another mark.
+func (d *Driver) find(owner *driverv1.Owner) (*vm, error) {
+	d.mu.Lock()
+	v := d.vms[driver.Slot(owner)]
+	d.mu.Unlock()
+	switch {
+	case d.life.Err() != nil:
+		return nil, errClosed
+	case v == nil:
+		return nil, driver.CheckMark(owner, nil)
+	case v.broken != nil:
+		return nil, v.broken
+	}
+	if err := driver.CheckMark(owner, v.current().Machine.GetOwner()); err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+// all returns the VMs whose records can be read, in a fixed order.
+func (d *Driver) all() []*vm {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var vms []*vm
+	for _, slot := range slices.Sorted(maps.Keys(d.vms)) {
+		if v := d.vms[slot]; v.broken == nil {
+			vms = append(vms, v)
+		}
+	}
+	return vms
+}
+
+// change runs do while no other change to the VM in owner's slot does.
+func (d *Driver) change(ctx context.Context, owner *driverv1.Owner, do func() error) error {
+	slot := driver.Slot(owner)
+	d.mu.Lock()
+	for d.changing[slot] != nil {
+		other := d.changing[slot]
+		d.mu.Unlock()
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return driver.Errorf(driver.ErrBusy, "another change to the VM is still under way")
+		}
+		d.mu.Lock()
+	}
+	if d.life.Err() != nil {
+		d.mu.Unlock()
+		return errClosed
+	}
+	done := make(chan struct{})
+	d.changing[slot] = done
+	d.work.Add(1)
+	d.mu.Unlock()
+
+	defer func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		delete(d.changing, slot)
+		close(done)
+		d.work.Done()
+	}()
+	return d.explain(do())
+}

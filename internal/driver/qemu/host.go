@@ -1,0 +1,119 @@
+package qemu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/drover-vm/drover/internal/disk"
+	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/tool"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+var qemuSystem = tool.Program{Name: "qemu-system-x86_64", Package: "qemu-system-x86"}
+
+// host is what this host's QEMU can do.
+type host struct {
+	version, machineType string
+	kvm                  bool
+	// noKVM is why not, unless emulation was asked for.
+	noKVM string
+}
+
+// hostProbe remembers a host once it is usable, so that a missing QEMU is found as soon as it is installed.
+type hostProbe struct {
+	mu    sync.Mutex
+	known *host
+}
+
+var (
+	versionLine = regexp.MustCompile(`version (\d\S*)`)
+	q35Line     = regexp.MustCompile(`(?m)^q35 .*alias of ([\w.-]+)`)
+)
+
+func (d *Driver) probeHost(ctx context.Context) (*host, error) {
+	for _, program := range []tool.Program{qemuSystem, disk.QemuImg} {
+		if _, err := program.Path(); err != nil {
+			return nil, d.explain(err)
+		}
+	}
+	d.host.mu.Lock()
+	defer d.host.mu.Unlock()
+	if d.host.known != nil {
+		return d.host.known, nil
+	}
+	version, versionErr := ask(ctx, versionLine, "-version")
+	machineType, typeErr := ask(ctx, q35Line, "-machine", "help")
+	if err := cmp.Or(versionErr, typeErr); err != nil {
+		return nil, driver.Errorf(driver.ErrUnavailable, "QEMU does not work: %w", err)
+	}
+	h := &host{version: "QEMU " + version, machineType: machineType}
+	if d.config.Accelerator != driverv1.Accelerator_ACCELERATOR_EMULATION {
+		err := probeKVM(ctx, d.scratch)
+		switch {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err == nil:
+			h.kvm = true
+		case d.config.Accelerator == driverv1.Accelerator_ACCELERATOR_KVM:
+			return nil, driver.Errorf(driver.ErrUnavailable, "the Provider asks for KVM, but %w; or set spec.accelerator to Auto", err)
+		default:
+			h.noKVM = err.Error()
+		}
+	}
+	d.host.known = h
+	return h, nil
+}
+
+// ask returns the first group of pattern in what QEMU prints.
+func ask(ctx context.Context, pattern *regexp.Regexp, args ...string) (string, error) {
+	out, err := qemuSystem.Run(ctx, "", args...)
+	if err != nil {
+		return "", err
+	}
+	match := pattern.FindSubmatch(out)
+	if match == nil {
+		return "", fmt.Errorf("its answer to %v is not understood", args)
+	}
+	return string(match[1]), nil
+}
+
+// Describe implements driver.Driver.
+func (d *Driver) Describe(ctx context.Context) (*driverv1.Info, error) {
+	h, err := d.probeHost(ctx)
+	if err != nil {
+		return nil, err
+	}
+	name, nameErr := os.Hostname()
+	memory, memoryErr := hostMemoryMiB()
+	if err := errors.Join(nameErr, memoryErr); err != nil {
+		return nil, err
+	}
+	accelerator := driverv1.Accelerator_ACCELERATOR_EMULATION
+	if h.kvm {
+		accelerator = driverv1.Accelerator_ACCELERATOR_KVM
+	}
+	return &driverv1.Info{
+		Version: h.version,
+		Capabilities: []driverv1.Capability{
+			driverv1.Capability_CAPABILITY_IMAGES, driverv1.Capability_CAPABILITY_GUEST, driverv1.Capability_CAPABILITY_CONSOLE,
+		},
+		Hosts: []*driverv1.Host{{
+			Name: name, Cpus: uint32(runtime.NumCPU()), MemoryMib: memory, Accelerator: accelerator, AcceleratorCause: h.noKVM,
+		}},
+	}, nil
+}
+
+func hostMemoryMiB() (uint64, error) {
+	var info unix.Sysinfo_t
+	err := unix.Sysinfo(&info)
+	return info.Totalram * uint64(info.Unit) >> 20, err
+}

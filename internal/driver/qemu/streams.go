@@ -1,0 +1,118 @@
+package qemu
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/guest"
+	"github.com/drover-vm/drover/internal/unixsock"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// followInterval is how often a followed log is read.
+const followInterval = 100 * time.Millisecond
+
+func (d *Driver) findRunning(owner *driverv1.Owner) (*vm, *instance, error) {
+	v, err := d.find(owner)
+	if err != nil {
+		return nil, nil, err
+	}
+	run := v.running()
+	if run == nil {
+		return nil, nil, driver.Errorf(driver.ErrUnavailable, "the VM is off; start it first")
+	}
+	return v, run, nil
+}
+
+// Exec implements driver.Guest.
+func (d *Driver) Exec(ctx context.Context, owner *driverv1.Owner, command []string, streams driver.Streams) (int, error) {
+	v, run, err := d.findRunning(owner)
+	if err != nil {
+		return 0, err
+	}
+	if !v.observe(nil).GetGuestReady() {
+		return 0, driver.Errorf(driver.ErrUnavailable, "the guest agent does not answer; the guest must run qemu-guest-agent")
+	}
+	code, err := guest.Exec(ctx, run.agent, command, streams.In, streams.Out, streams.Err)
+	if refusal := (*guest.Refusal)(nil); errors.As(err, &refusal) || errors.Is(err, guest.ErrRequest) {
+		return 0, driver.Errorf(driver.ErrInvalid, "%w", err)
+	}
+	return code, err
+}
+
+// Attach implements driver.Console.
+func (d *Driver) Attach(ctx context.Context, owner *driverv1.Owner, in io.Reader, out io.Writer) error {
+	v, _, err := d.findRunning(owner)
+	if err != nil {
+		return err
+	}
+	if !v.console.TryLock() {
+		return driver.Errorf(driver.ErrBusy, "someone else is on the console; its log can be read meanwhile")
+	}
+	defer v.console.Unlock()
+	conn, err := unixsock.Dial(v.path(serialSocket))
+	if err != nil {
+		return err
+	}
+	hangUp := func() { _ = conn.Close() }
+	defer hangUp()
+	defer context.AfterFunc(ctx, hangUp)()
+	defer context.AfterFunc(d.life, hangUp)()
+	go func() {
+		_, _ = io.Copy(conn, in)
+		// QEMU hangs up once it has given the guest all that was typed.
+		_ = conn.(*net.UnixConn).CloseWrite()
+	}()
+	if _, err := io.Copy(out, conn); !errors.Is(err, net.ErrClosed) && !errors.Is(err, syscall.ECONNRESET) {
+		return err
+	}
+	return ctx.Err()
+}
+
+// Log implements driver.Console.
+func (d *Driver) Log(ctx context.Context, owner *driverv1.Owner, follow bool, out io.Writer) error {
+	v, err := d.find(owner)
+	if err != nil {
+		return err
+	}
+	for offset := int64(0); ; {
+		if offset, err = copyLog(out, v.path(serialLog), offset); err != nil || !follow {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(followInterval):
+		}
+		if _, err := d.find(owner); errors.Is(err, driver.ErrNotFound) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// copyLog copies what is kept of a log from offset on, and returns where it ended.
+func copyLog(out io.Writer, path string, offset int64) (int64, error) {
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return offset, nil
+	} else if err != nil {
+		return offset, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return offset, err
+	}
+	offset = min(max(offset, info.Size()-keptLogBytes), info.Size())
+	n, err := io.Copy(out, io.NewSectionReader(f, offset, info.Size()-offset))
+	return offset + n, err
+}

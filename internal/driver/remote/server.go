@@ -1,0 +1,159 @@
+package remote
+
+import (
+	"context"
+	"sync"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+
+	"github.com/drover-vm/drover/internal/driver"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// Register serves d and whichever optional services it has.
+func Register(registrar grpc.ServiceRegistrar, d driver.Driver) {
+	s := server{driver: d}
+	driverv1.RegisterDriverServiceServer(registrar, s)
+	driverv1.RegisterImageServiceServer(registrar, s)
+	driverv1.RegisterGuestServiceServer(registrar, s)
+	driverv1.RegisterConsoleServiceServer(registrar, s)
+}
+
+type server struct {
+	driverv1.UnimplementedDriverServiceServer
+	driverv1.UnimplementedImageServiceServer
+	driverv1.UnimplementedGuestServiceServer
+	driverv1.UnimplementedConsoleServiceServer
+
+	driver driver.Driver
+}
+
+// understood refuses a request from a newer manager with fields that this driver would drop in silence.
+func understood(request proto.Message) error {
+	return toStatus(protorange.Range(request.ProtoReflect(), func(at protopath.Values) error {
+		if at.Index(-1).Step.Kind() == protopath.UnknownAccessStep {
+			return driver.Errorf(driver.ErrUnsupported, "the driver is too old for some fields of this request; upgrade it")
+		}
+		return nil
+	}))
+}
+
+func (s server) Describe(ctx context.Context, _ *driverv1.DescribeRequest) (*driverv1.DescribeResponse, error) {
+	info, err := s.driver.Describe(ctx)
+	return &driverv1.DescribeResponse{Info: info}, toStatus(err)
+}
+
+func (s server) Check(ctx context.Context, r *driverv1.CheckRequest) (*driverv1.CheckResponse, error) {
+	if err := understood(r); err != nil {
+		return nil, err
+	}
+	findings, err := s.driver.Check(ctx, r.GetMachine())
+	return &driverv1.CheckResponse{Findings: findings}, toStatus(err)
+}
+
+func (s server) Apply(ctx context.Context, r *driverv1.ApplyRequest) (*driverv1.ApplyResponse, error) {
+	if err := understood(r); err != nil {
+		return nil, err
+	}
+	state, err := s.driver.Apply(ctx, r.GetMachine(), r.GetIfAbsent())
+	return &driverv1.ApplyResponse{State: state}, toStatus(err)
+}
+
+func (s server) Get(ctx context.Context, r *driverv1.GetRequest) (*driverv1.GetResponse, error) {
+	state, err := s.driver.Get(ctx, r.GetOwner())
+	return &driverv1.GetResponse{State: state}, toStatus(err)
+}
+
+func (s server) List(ctx context.Context, _ *driverv1.ListRequest) (*driverv1.ListResponse, error) {
+	states, err := s.driver.List(ctx)
+	return &driverv1.ListResponse{States: states}, toStatus(err)
+}
+
+func (s server) Watch(_ *driverv1.WatchRequest, stream driverv1.DriverService_WatchServer) error {
+	return toStatus(s.driver.Watch(stream.Context(), func(event *driverv1.Event) error {
+		return stream.Send(&driverv1.WatchResponse{Event: event})
+	}))
+}
+
+func (s server) SetPower(ctx context.Context, r *driverv1.SetPowerRequest) (*driverv1.SetPowerResponse, error) {
+	state, err := s.driver.SetPower(ctx, r.GetOwner(), r.GetAction())
+	return &driverv1.SetPowerResponse{State: state}, toStatus(err)
+}
+
+func (s server) Delete(ctx context.Context, r *driverv1.DeleteRequest) (*driverv1.DeleteResponse, error) {
+	return &driverv1.DeleteResponse{}, toStatus(s.driver.Delete(ctx, r.GetOwner()))
+}
+
+func (s server) PrepareImage(ctx context.Context, r *driverv1.PrepareImageRequest) (*driverv1.PrepareImageResponse, error) {
+	if err := understood(r); err != nil {
+		return nil, err
+	}
+	images, err := driver.Service[driver.Images](s.driver)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	state, err := images.PrepareImage(ctx, r.GetImage())
+	return &driverv1.PrepareImageResponse{State: state}, toStatus(err)
+}
+
+func (s server) Exec(stream driverv1.GuestService_ExecServer) error {
+	guest, err := driver.Service[driver.Guest](s.driver)
+	if err != nil {
+		return toStatus(err)
+	}
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	var sending sync.Mutex
+	send := func(response *driverv1.ExecResponse) error {
+		sending.Lock()
+		defer sending.Unlock()
+		return stream.Send(response)
+	}
+	code, err := guest.Exec(stream.Context(), first.GetOwner(), first.GetCommand(), driver.Streams{
+		In: &receiver{next: func() ([]byte, error) {
+			r, err := stream.Recv()
+			return r.GetStdin(), err
+		}},
+		Out: sender(func(p []byte) error {
+			return send(&driverv1.ExecResponse{Kind: &driverv1.ExecResponse_Stdout{Stdout: p}})
+		}),
+		Err: sender(func(p []byte) error {
+			return send(&driverv1.ExecResponse{Kind: &driverv1.ExecResponse_Stderr{Stderr: p}})
+		}),
+	})
+	if err != nil {
+		return toStatus(err)
+	}
+	return send(&driverv1.ExecResponse{Kind: &driverv1.ExecResponse_ExitCode{ExitCode: int32(code)}})
+}
+
+func (s server) Attach(stream driverv1.ConsoleService_AttachServer) error {
+	console, err := driver.Service[driver.Console](s.driver)
+	if err != nil {
+		return toStatus(err)
+	}
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	in := &receiver{next: func() ([]byte, error) {
+		r, err := stream.Recv()
+		return r.GetInput(), err
+	}}
+	out := sender(func(p []byte) error { return stream.Send(&driverv1.AttachResponse{Output: p}) })
+	return toStatus(console.Attach(stream.Context(), first.GetOwner(), in, out))
+}
+
+func (s server) Log(r *driverv1.LogRequest, stream driverv1.ConsoleService_LogServer) error {
+	console, err := driver.Service[driver.Console](s.driver)
+	if err != nil {
+		return toStatus(err)
+	}
+	out := sender(func(p []byte) error { return stream.Send(&driverv1.LogResponse{Output: p}) })
+	return toStatus(console.Log(stream.Context(), r.GetOwner(), r.GetFollow(), out))
+}

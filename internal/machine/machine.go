@@ -1,0 +1,145 @@
+package machine
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/driver"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// Inputs is a VirtualMachine and all that it refers to.
+type Inputs struct {
+	VM    *api.VirtualMachine
+	Owner *driverv1.Owner
+	// Class is nil if the VM names none.
+	Class *api.VMClass
+	// UserData and MetaData are the data of the Secrets that the VM names for them.
+	UserData, MetaData map[string][]byte
+	// AtHome says that the VM is in the home namespace.
+	AtHome bool
+}
+
+// Resolved is a Machine that still lacks the image of its boot disk, which depends on the Provider.
+type Resolved struct {
+	Machine *driverv1.Machine
+	// origins gives, for paths in Machine, the API field behind them.
+	origins map[string]Field
+}
+
+// builder makes a Resolved.
+type builder struct {
+	Inputs
+	Resolved
+
+	refusals Refusals
+}
+
+// Resolve returns the Machine for a VM, or Refusals.
+func Resolve(in Inputs) (Resolved, error) {
+	b := &builder{Inputs: in, refusals: pendingInVM(&in.VM.Spec)}
+	b.origins = map[string]Field{}
+	b.Machine = &driverv1.Machine{
+		Owner:       in.Owner,
+		DisplayName: in.VM.Name + "." + in.VM.Namespace,
+		HostAccess:  in.AtHome,
+		Disks:       []*driverv1.Volume{{Id: driver.Derive(in.Owner, "boot")}},
+	}
+	b.class()
+	b.size()
+	b.dataDisks()
+	b.nics()
+	b.cloudInit()
+	return b.Resolved, b.refusals.Err()
+}
+
+func (b *builder) from(machinePath, apiPath string) { b.origins[machinePath] = Field{Path: apiPath} }
+
+func (b *builder) size() {
+	resources := orZero(b.VM.Spec.Resources)
+	if resources.CPU != nil {
+		b.Machine.Cpus = uint32(*resources.CPU)
+		b.from("cpus", "spec.resources.cpu")
+	}
+	if resources.MemoryMiB != nil {
+		b.Machine.MemoryMib = uint64(*resources.MemoryMiB)
+		b.from("memory_mib", "spec.resources.memoryMiB")
+	}
+	if b.Class == nil && b.VM.Spec.Instancetype == nil && (resources.CPU == nil || resources.MemoryMiB == nil) {
+		b.refusals.add(Invalid, "spec.classRef", "name a VMClass, or give resources.cpu and resources.memoryMiB")
+	}
+}
+
+func (b *builder) dataDisks() {
+	b.from("disks", "spec.disks")
+	for i, disk := range b.VM.Spec.Disks {
+		b.Machine.Disks = append(b.Machine.Disks, &driverv1.Volume{
+			Id: driver.Derive(b.Owner, "disk/"+disk.Name), Name: disk.Name, SizeBytes: uint64(disk.SizeGiB) << 30,
+		})
+		b.from(fmt.Sprintf("disks[%d]", i+1), fmt.Sprintf("spec.disks[%d]", i))
+		b.from(fmt.Sprintf("disks[%d].size_bytes", i+1), fmt.Sprintf("spec.disks[%d].sizeGiB", i))
+	}
+}
+
+func (b *builder) nics() {
+	b.from("nics", "spec.networks")
+	networks := b.VM.Spec.Networks
+	if len(networks) == 0 {
+		networks = []api.VMNetworkRef{{Name: "default"}}
+	}
+	for i, network := range networks {
+		nic := &driverv1.Nic{Name: network.Name, Mac: b.mac(network)}
+		at, path := fmt.Sprintf("nics[%d]", i), fmt.Sprintf("spec.networks[%d]", i)
+		b.from(at, path)
+		b.from(at+".mac", path+".macAddress")
+		for j, port := range network.Ports {
+			nic.Forwards = append(nic.Forwards, forward(port))
+			at, path := fmt.Sprintf("%s.forwards[%d]", at, j), fmt.Sprintf("%s.ports[%d]", path, j)
+			b.from(at, path)
+			b.from(at+".host_ip", path+".hostIP")
+			b.from(at+".host_port", path+".hostPort")
+		}
+		b.Machine.Nics = append(b.Machine.Nics, nic)
+	}
+}
+
+// mac depends on the owner and the NIC's name alone, so it never changes. It is locally administered, with 40 bits
+// to keep a large fleet on one network free of collisions.
+func (b *builder) mac(network api.VMNetworkRef) string {
+	if network.MACAddress != "" {
+		return strings.ToLower(strings.ReplaceAll(network.MACAddress, "-", ":"))
+	}
+	hex := driver.Derive(b.Owner, "nic/"+network.Name)
+	return strings.Join([]string{"52", hex[0:2], hex[2:4], hex[4:6], hex[6:8], hex[8:10]}, ":")
+}
+
+func forward(port api.PortForward) *driverv1.PortForward {
+	protocol := driverv1.Protocol_PROTOCOL_TCP
+	if port.Protocol == "UDP" {
+		protocol = driverv1.Protocol_PROTOCOL_UDP
+	}
+	return &driverv1.PortForward{
+		Protocol: protocol, HostIp: cmp.Or(port.HostIP, "127.0.0.1"), HostPort: uint32(port.HostPort), GuestPort: uint32(port.GuestPort),
+	}
+}
+
+// Origin returns the API field behind a path in the Machine, or behind the nearest one that encloses it.
+func (r Resolved) Origin(machinePath string) Field {
+	for path := machinePath; path != ""; path = path[:max(0, strings.LastIndexAny(path, ".["))] {
+		if field, known := r.origins[path]; known {
+			return field
+		}
+	}
+	return Field{Path: "spec"}
+}
+
+// Explain puts a driver's findings in the API's terms.
+func (r Resolved) Explain(findings []*driverv1.Finding) Refusals {
+	var explained Refusals
+	for _, finding := range findings {
+		explained = append(explained, Refusal{Field: r.Origin(finding.GetField()), Message: finding.GetMessage()})
+	}
+	return explained
+}

@@ -1,0 +1,107 @@
+package standalone
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/crds"
+	"github.com/drover-vm/drover/internal/manifest"
+)
+
+//go:embed manifests
+var manifests embed.FS
+
+func load(name string) ([]*unstructured.Unstructured, error) {
+	f, err := manifests.Open("manifests/" + name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return manifest.Parse(f)
+}
+
+// apply makes objects what this release says they are.
+func (p *controlPlane) apply(ctx context.Context, objects ...*unstructured.Unstructured) error {
+	for _, obj := range objects {
+		if err := p.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(obj), client.ForceOwnership); err != nil {
+			return fmt.Errorf("install the %s %s: %w", obj.GetKind(), obj.GetName(), err)
+		}
+	}
+	return nil
+}
+
+// install brings the CRDs and roles up to this release, and waits until every kind is served.
+func (p *controlPlane) install(ctx context.Context) error {
+	definitions, err := crds.All()
+	if err != nil {
+		return err
+	}
+	objects, err := load("roles.yaml")
+	if err != nil {
+		return err
+	}
+	for _, crd := range definitions {
+		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(crd)
+		if err != nil {
+			return err
+		}
+		delete(fields, "status")
+		objects = append(objects, &unstructured.Unstructured{Object: fields})
+	}
+	if err := p.apply(ctx, objects...); err != nil {
+		return err
+	}
+	return p.await(ctx, "Drover's API", func(context.Context) error {
+		served, err := p.clientset.Discovery().ServerPreferredNamespacedResources()
+		missing := len(definitions)
+		for _, list := range served {
+			if list.GroupVersion == api.GroupVersion.String() {
+				missing -= len(list.APIResources)
+			}
+		}
+		if missing > 0 {
+			return errors.Join(fmt.Errorf("%d kinds are not served", missing), err)
+		}
+		return nil
+	})
+}
+
+// stock creates the stock objects that are absent, and leaves the others as users have made them. It returns what
+// the Provider local says of its hypervisor.
+func (p *controlPlane) stock(ctx context.Context) (hypervisor string, _ error) {
+	objects, err := load("stock.yaml")
+	if err != nil {
+		return "", err
+	}
+	for _, obj := range objects {
+		obj.SetNamespace(home)
+		// The namespace is made by the API server, in its own time.
+		err := p.await(ctx, "the "+obj.GetKind()+" "+obj.GetName(), func(ctx context.Context) error {
+			return client.IgnoreAlreadyExists(p.client.Create(ctx, obj))
+		})
+		if err != nil {
+			return "", err
+		}
+	}
+	err = p.await(ctx, "the Provider local", func(ctx context.Context) error {
+		var local api.Provider
+		if err := p.client.Get(ctx, client.ObjectKey{Namespace: home, Name: "local"}, &local); err != nil {
+			return client.IgnoreNotFound(err)
+		}
+		ready := meta.FindStatusCondition(local.Status.Conditions, api.ConditionReady)
+		if ready == nil {
+			return errors.New("it has no status")
+		}
+		hypervisor = ready.Message
+		return nil
+	})
+	return hypervisor, err
+}

@@ -1,0 +1,39 @@
+# These join Kubernetes' own roles: edit and admin include view.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drover:view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [infra.virtrigaud.io]
+    resources: ["*"]
+    verbs: [get, list, watch]
+  - apiGroups: [subresources.drover.dev]
+    resources: [virtualmachines/log]
+    verbs: [get]
+---
+# Providers are left out: one decides which host files and hypervisors its users reach.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drover:edit
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [infra.virtrigaud.io]
+    resources:
+      - virtualmachines
+      - vmclasses
+      - vmclones
+      - vmimages
+      - vmmigrations
+      - vmnetworkattachments
+      - vmplacementpolicies
+      - vmsets
+      - vmsets/scale
+      - vmsnapshots
+    verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [subresources.drover.dev]
+    resources: [virtualmachines/exec, virtualmachines/attach]
+    verbs: [get, create]

@@ -79,7 +79,7 @@ func activity(vm *api.VirtualMachine) string {
 	case vm.Status.ObservedGeneration != vm.Generation:
 		return "waiting for Drover's controller"
 	case vm.Status.Phase == api.VirtualMachinePhaseRunning && meta.IsStatusConditionTrue(vm.Status.Conditions, api.ConditionReady):
-		return "booting; waiting for the guest agent"
+		return "waiting for the guest agent; `drover logs " + vm.Name + "` shows the boot"
 	}
 	return vm.Status.Message
 }
@@ -113,7 +113,7 @@ func (s *session) await(ctx context.Context, p patience, vm *api.VirtualMachine,
 			quiet = nil
 		case err := <-ended:
 			if waiting.Err() != nil && ctx.Err() == nil {
-				return vm, fmt.Errorf("%s: gave up after %s, still %s; see: drover logs %[1]s", vm.Name, p.timeout, activity(vm))
+				return vm, fmt.Errorf("%s: gave up after %s, still %s", vm.Name, p.timeout, activity(vm))
 			}
 			return vm, fmt.Errorf("%s: %w", vm.Name, err)
 		}

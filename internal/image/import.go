@@ -12,9 +12,9 @@ import (
 	"hash"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
@@ -95,16 +95,38 @@ func verify(ctx context.Context, r io.Reader, checksum string) (string, error) {
 	return hex.EncodeToString(digest.Sum(nil)), nil
 }
 
-// convert hands qemu-img the descriptor that was checked, not a name that could be pointed elsewhere since.
-func convert(ctx context.Context, f *os.File, format, target string) error {
-	cmd := disk.QemuImg.Command(ctx, "convert", "-f", format, "-O", "qcow2", "/dev/fd/3", target)
+// checkedFile is the name under which qemu-img gets the descriptor that was checked. The file's own could be pointed
+// elsewhere since.
+const checkedFile = "/dev/fd/3"
+
+func qemuImgOn(ctx context.Context, f *os.File, args ...string) *exec.Cmd {
+	cmd := disk.QemuImg.Command(ctx, args...)
 	cmd.ExtraFiles = []*os.File{f}
-	_, err := tool.Output(cmd)
-	var failure tool.Failure
-	if errors.As(err, &failure) && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
-		return driver.Errorf(driver.ErrInvalid, "the file cannot be used: %w", err)
-	} else if err != nil {
-		return fmt.Errorf("import the image: %w", err)
+	return cmd
+}
+
+// checkWhole refuses a qcow2 file that has lost its end, which qemu-img convert would fill with zeros unasked.
+func checkWhole(ctx context.Context, f *os.File) error {
+	const onlyLeaks = 3
+	cmd := qemuImgOn(ctx, f, "check", "--force-share", "-f", "qcow2", checkedFile)
+	err := cmd.Run()
+	switch code := cmd.ProcessState.ExitCode(); {
+	case code == 0 || code == onlyLeaks:
+		return nil
+	case code > 0:
+		return driver.Errorf(driver.ErrInvalid, "the file is damaged or cut short; fetch it again, or see: qemu-img check")
+	}
+	return err
+}
+
+func convert(ctx context.Context, f *os.File, format, target string) error {
+	if format == "qcow2" {
+		if err := checkWhole(ctx, f); err != nil {
+			return err
+		}
+	}
+	if _, err := tool.Output(qemuImgOn(ctx, f, "convert", "-f", format, "-O", "qcow2", checkedFile, target)); err != nil {
+		return fmt.Errorf("import the file: %w", err)
 	}
 	return nil
 }

@@ -30,6 +30,8 @@ type VM struct {
 	Machine *driverv1.Machine
 	// Booted is nil while the VM is off.
 	Booted *driverv1.Machine
+	// ImageID is what the boot disk was made from.
+	ImageID string
 	// Starts counts power-ons.
 	Starts int
 	// Deaf makes the guest ignore requests to shut down.
@@ -146,7 +148,8 @@ func (d *Driver) Apply(_ context.Context, m *driverv1.Machine, ifAbsent driverv1
 	}
 	if absent {
 		d.counter++
-		v = &VM{id: fmt.Sprint("vm-", d.counter), imageName: m.GetDisks()[0].GetImageName(), sizes: map[string]uint64{}}
+		boot := m.GetDisks()[0]
+		v = &VM{id: fmt.Sprint("vm-", d.counter), ImageID: boot.GetImageId(), imageName: boot.GetImageName(), sizes: map[string]uint64{}}
 		if d.vms == nil {
 			d.vms = map[string]*VM{}
 		}

@@ -20,18 +20,18 @@ import (
 
 var qemuSystem = tool.Program{Name: "qemu-system-x86_64", Package: "qemu-system-x86"}
 
-// host is what this host's QEMU can do.
-type host struct {
+// installation is what this host's QEMU can do.
+type installation struct {
 	version, machineType string
 	kvm                  bool
 	// noKVM is why not, unless emulation was asked for.
 	noKVM string
 }
 
-// hostProbe remembers a host once it is usable, so that a missing QEMU is found as soon as it is installed.
+// hostProbe remembers an installation once it is usable, so that a missing QEMU is found as soon as it is installed.
 type hostProbe struct {
 	mu    sync.Mutex
-	known *host
+	known *installation
 }
 
 var (
@@ -39,7 +39,7 @@ var (
 	q35Line     = regexp.MustCompile(`(?m)^q35 .*alias of ([\w.-]+)`)
 )
 
-func (d *Driver) probeHost(ctx context.Context) (*host, error) {
+func (d *Driver) probeHost(ctx context.Context) (*installation, error) {
 	for _, program := range []tool.Program{qemuSystem, disk.QemuImg} {
 		if _, err := program.Path(); err != nil {
 			return nil, d.explain(err)
@@ -55,7 +55,7 @@ func (d *Driver) probeHost(ctx context.Context) (*host, error) {
 	if err := cmp.Or(versionErr, typeErr); err != nil {
 		return nil, driver.Errorf(driver.ErrUnavailable, "QEMU does not work: %w", err)
 	}
-	h := &host{version: "QEMU " + version, machineType: machineType}
+	h := &installation{version: "QEMU " + version, machineType: machineType}
 	if d.config.Accelerator != driverv1.Accelerator_ACCELERATOR_EMULATION {
 		err := probeKVM(ctx, d.scratch)
 		switch {

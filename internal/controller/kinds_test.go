@@ -1,0 +1,74 @@
+package controller_test
+
+import (
+	"testing"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/test/check"
+)
+
+func TestAProviderReportsItsHypervisor(t *testing.T) {
+	w := emptyWorld(t)
+	w.await(w.create(w.home, "Provider", "v", `{type: vsphere, endpoint: "https://127.0.0.1"}`), "Unsupported", `no driver for "vsphere"`)
+	w.await(w.create(w.home, "Provider", "limited", "{type: qemu, rateLimit: {}}"), "Unsupported", "spec.rateLimit")
+
+	w.inject(failing("Describe", driver.Errorf(driver.ErrUnavailable, "QEMU is not installed")))
+	p := w.create(w.home, "Provider", "p", "type: qemu")
+	w.await(p, "Unavailable", "QEMU is not installed")
+	check.Equal(t, statusOf[api.ProviderStatus](w, p).Healthy, false)
+	w.inject(nil)
+	w.await(p, "Ready")
+	got := statusOf[api.ProviderStatus](w, p)
+	got.Conditions = nil
+	check.Equal(t, got, api.ProviderStatus{Healthy: true, Version: "memory", ObservedGeneration: 1, Capabilities: []api.ProviderCapability{"VirtualMachines"}})
+}
+
+func TestAnImageSaysWhereItIs(t *testing.T) {
+	w := emptyWorld(t)
+	w.await(w.create(w.home, "VMImage", "template", "source: {vsphere: {templateName: t}}"), "Unsupported", "spec.source.vsphere")
+	image := w.create(w.tenant, "VMImage", "i", "source: {builtin: tiny, vsphere: {templateName: t}}")
+	w.await(image, "Waiting", "Provider")
+
+	w.inject(failing("PrepareImage", driver.Errorf(driver.ErrInvalid, "the file is empty")))
+	w.create(w.home, "Provider", "p", "type: qemu")
+	w.await(image, "Invalid", "the file is empty")
+	got := statusOf[api.VMImageStatus](w, image)
+	check.That(t, got.Phase == "Failed" && got.ProviderStatus[w.home+"/p"].Message == "the file is empty", "the status is %+v", got)
+	vm := w.create(w.tenant, "VirtualMachine", "web", "{imageRef: {name: i}, resources: {cpu: 1, memoryMiB: 256}}")
+	w.await(vm, "Invalid", "VMImage "+w.tenant+"/i", "the file is empty")
+
+	w.inject(nil)
+	w.annotate(image, "example.test/replaced", "true")
+	w.await(image, "Ready")
+	w.await(vm, "Ready")
+	got = statusOf[api.VMImageStatus](w, image)
+	entry, id, size := got.ProviderStatus[w.home+"/p"], w.real(vm).ImageID, new(resource.MustParse("1Gi"))
+	check.That(t, entry.LastUpdated != nil, "no time in %+v", entry)
+	check.Equal(t, got, api.VMImageStatus{
+		Ready: true, Phase: "Ready", Message: "available on " + w.home + "/p", AvailableOn: []string{w.home + "/p"}, ObservedGeneration: 1,
+		Size: size, Checksum: "sha256:" + id, Format: "qcow2", LastPrepareTime: entry.LastUpdated, Conditions: got.Conditions,
+		ProviderStatus: map[string]api.ProviderImageStatus{w.home + "/p": {Available: true, ID: id, Size: size, LastUpdated: entry.LastUpdated}},
+	})
+
+	// A VM that exists needs its image no longer.
+	w.remove(image)
+	w.patch(vm, "spec: {resources: {cpu: 2}}")
+	w.await(vm, "Ready")
+}
+
+func TestKindsWithoutAControllerSaySo(t *testing.T) {
+	w := emptyWorld(t)
+	for kind, spec := range map[string]string{
+		"VMNetworkAttachment": "network: {}",
+		"VMSnapshot":          "vmRef: {name: a}",
+		"VMClone":             "{source: {vmRef: {name: a}}, target: {name: b}}",
+		"VMSet":               "{selector: {}, template: {spec: {classRef: {name: c}}}}",
+		"VMPlacementPolicy":   "{}",
+		"VMMigration":         "{source: {vmRef: {name: a}}, target: {name: b, providerRef: {name: p}}}",
+	} {
+		w.await(w.create(w.home, kind, "x", spec), "Unsupported", "no controller for "+kind)
+	}
+}

@@ -1,0 +1,319 @@
+package controller_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	clocktesting "k8s.io/utils/clock/testing"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller"
+	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/memory"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+	"github.com/drover-vm/drover/test/check"
+	"github.com/drover-vm/drover/test/testenv"
+)
+
+var (
+	cluster *rest.Config
+	worlds  atomic.Int32
+)
+
+func TestMain(m *testing.M) {
+	code, err := testenv.WithAPIServer(func(config *rest.Config) int {
+		cluster = config
+		return m.Run()
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	os.Exit(code)
+}
+
+// world is the controllers on a real API server, with a hypervisor in memory for each Provider. Only one runs at a time.
+type world struct {
+	*testing.T
+
+	api client.Client
+	// home and tenant are namespaces of the test's own.
+	home, tenant string
+	clock        *clocktesting.FakePassiveClock
+	stop         func()
+	made         []client.Object
+
+	mu          sync.Mutex
+	hypervisors map[string]*memory.Driver
+	calls       []string
+	writes      []string
+	// fault stands between the controllers and every driver.
+	fault driver.Interceptor
+}
+
+// emptyWorld has no objects. At the end of the test it deletes all that were made, which must then go.
+func emptyWorld(t *testing.T) *world {
+	n := worlds.Add(1)
+	w := &world{
+		T: t, api: testenv.Client(t, cluster), home: fmt.Sprint("home-", n), tenant: fmt.Sprint("tenant-", n),
+		clock: clocktesting.NewFakePassiveClock(time.Now()), hypervisors: map[string]*memory.Driver{},
+	}
+	for _, name := range []string{w.home, w.tenant} {
+		check.OK(t, w.api.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}))
+	}
+	w.start()
+	t.Cleanup(func() {
+		defer w.stop()
+		w.inject(nil)
+		for _, obj := range slices.Backward(w.made) {
+			w.remove(obj)
+		}
+		for _, obj := range w.made {
+			w.awaitGone(obj)
+		}
+	})
+	return w
+}
+
+// newWorld has the Provider p, the class c and the image i at home.
+func newWorld(t *testing.T) *world {
+	w := emptyWorld(t)
+	w.await(w.create(w.home, "Provider", "p", "type: qemu"), "Ready")
+	w.create(w.home, "VMClass", "c", "{cpu: 1, memory: 1Gi}")
+	w.await(w.create(w.home, "VMImage", "i", "source: {builtin: tiny}"), "Ready")
+	return w
+}
+
+func (w *world) ctx() context.Context { return context.WithoutCancel(w.Context()) }
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func (w *world) start() {
+	config := rest.CopyConfig(cluster)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			if r.Method != http.MethodGet && !strings.Contains(r.URL.Path, "/events") {
+				w.note(&w.writes, r.Method+" "+strings.Join(strings.Split(r.URL.Path, "/")[6:], "/"))
+			}
+			return next.RoundTrip(r)
+		})
+	})
+	open := func(_ context.Context, config driver.Config) (driver.Driver, error) {
+		return driver.Decorate(w.hypervisor(config.Name), w.intercept), nil
+	}
+	ctx, cancel := context.WithCancel(w.ctx())
+	manager := check.Must(controller.New(ctx, config, controller.Options{
+		Home: w.home, Clock: w.clock, Openers: map[api.ProviderType]driver.Opener{api.ProviderTypeQEMU: open, api.ProviderTypeLibvirt: open},
+	}))(w)
+	ended := make(chan error, 1)
+	go func() { ended <- manager.Run(ctx) }()
+	w.stop = func() {
+		cancel()
+		check.OK(w, <-ended)
+	}
+}
+
+func (w *world) intercept(ctx context.Context, method string, call func(context.Context) error) error {
+	defer w.note(&w.calls, method)
+	w.mu.Lock()
+	fault := w.fault
+	w.mu.Unlock()
+	if fault != nil {
+		return fault(ctx, method, call)
+	}
+	return call(ctx)
+}
+
+func (w *world) inject(fault driver.Interceptor) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.fault = fault
+}
+
+func (w *world) note(list *[]string, entry string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	*list = append(*list, entry)
+}
+
+// take returns the entries of a list that have part in them, and empties it.
+func (w *world) take(list *[]string, part string) (entries []string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, entry := range *list {
+		if strings.Contains(entry, part) {
+			entries = append(entries, entry)
+		}
+	}
+	*list = nil
+	return entries
+}
+
+// awaitCalls waits for this many more calls of a driver's method.
+func (w *world) awaitCalls(method string, count int) {
+	w.Helper()
+	check.Eventually(w, "calls of "+method, func() (bool, any) {
+		count -= len(w.take(&w.calls, method))
+		return count <= 0, count
+	})
+}
+
+func (w *world) hypervisor(provider string) *memory.Driver {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.hypervisors[provider] == nil {
+		w.hypervisors[provider] = &memory.Driver{}
+	}
+	return w.hypervisors[provider]
+}
+
+func (w *world) vmsOn(provider string) []*driverv1.State {
+	return check.Must(w.hypervisor(provider).List(w.ctx()))(w)
+}
+
+// real returns what the Provider p has of a VM, after doing to it what someone at the hypervisor might.
+func (w *world) real(vm client.Object, tamper ...func(*memory.VM)) (found memory.VM) {
+	w.Helper()
+	exists := w.hypervisor("p").Tamper(vm.GetNamespace(), vm.GetName(), func(v *memory.VM) {
+		for _, do := range tamper {
+			do(v)
+		}
+		found = *v
+	})
+	check.That(w, exists, "the hypervisor has no VM %s", vm.GetName())
+	return found
+}
+
+func (w *world) parse(text string) (fields map[string]any) {
+	w.Helper()
+	check.OK(w, yaml.Unmarshal([]byte(text), &fields))
+	return fields
+}
+
+func (w *world) add(obj client.Object) client.Object {
+	w.Helper()
+	check.OK(w, w.api.Create(w.ctx(), obj))
+	w.made = append(w.made, obj)
+	return obj
+}
+
+func (w *world) create(namespace, kind, name, spec string) client.Object {
+	w.Helper()
+	obj := &unstructured.Unstructured{Object: map[string]any{"spec": w.parse(spec)}}
+	obj.SetGroupVersionKind(api.GroupVersion.WithKind(kind))
+	obj.SetNamespace(namespace)
+	obj.SetName(name)
+	return w.add(obj)
+}
+
+// vm creates a VM with the class and image at home, and more lines of spec.
+func (w *world) vm(namespace, name string, more ...string) client.Object {
+	w.Helper()
+	spec := fmt.Sprintf("classRef: {name: c, namespace: %[1]s}\nimageRef: {name: i, namespace: %[1]s}\n", w.home)
+	return w.create(namespace, "VirtualMachine", name, spec+strings.Join(more, "\n"))
+}
+
+func (w *world) running(name string, more ...string) client.Object {
+	w.Helper()
+	vm := w.vm(w.home, name, more...)
+	w.await(vm, "Ready")
+	return vm
+}
+
+func (w *world) secret(name string, data map[string]string) client.Object {
+	return w.add(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: w.home, Name: name}, StringData: data})
+}
+
+// stock returns one of newWorld's objects.
+func (w *world) stock(name string) client.Object {
+	return w.made[slices.IndexFunc(w.made, func(obj client.Object) bool { return obj.GetName() == name })]
+}
+
+func (w *world) patch(obj client.Object, text string) {
+	w.Helper()
+	check.OK(w, w.api.Patch(w.ctx(), obj, client.RawPatch(types.MergePatchType, check.Must(yaml.YAMLToJSON([]byte(text)))(w))))
+}
+
+func (w *world) annotate(obj client.Object, key, value string) {
+	w.Helper()
+	w.patch(obj, fmt.Sprintf("metadata: {annotations: {%q: %q}}", key, value))
+}
+
+func (w *world) remove(obj client.Object) {
+	w.Helper()
+	check.OK(w, client.IgnoreNotFound(w.api.Delete(w.ctx(), obj)))
+}
+
+func (w *world) awaitGone(obj client.Object) {
+	w.Helper()
+	check.Eventually(w, "the end of "+obj.GetName(), func() (bool, any) {
+		return apierrors.IsNotFound(w.api.Get(w.ctx(), client.ObjectKeyFromObject(obj), obj)), obj
+	})
+}
+
+// statusOf reads an object again, and returns its status.
+func statusOf[S any](w *world, obj client.Object) (status S) {
+	w.Helper()
+	check.OK(w, w.api.Get(w.ctx(), client.ObjectKeyFromObject(obj), obj))
+	fields, _ := obj.(*unstructured.Unstructured).Object["status"].(map[string]any)
+	check.OK(w, runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &status))
+	return status
+}
+
+func awaitStatus[S any](w *world, obj client.Object, what string, wanted func(S) bool) (status S) {
+	w.Helper()
+	check.Eventually(w, what, func() (bool, any) {
+		status = statusOf[S](w, obj)
+		return wanted(status), status
+	})
+	return status
+}
+
+// await waits until Ready is up to date, has this reason, and has every part in its message.
+func (w *world) await(obj client.Object, reason string, parts ...string) {
+	w.Helper()
+	type anyStatus struct {
+		Conditions []metav1.Condition `json:"conditions"`
+	}
+	awaitStatus(w, obj, fmt.Sprint(reason, parts), func(s anyStatus) bool {
+		ready := testenv.Grammar(w, obj, s.Conditions)
+		return ready != nil && ready.Reason == reason &&
+			!slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(ready.Message, part) })
+	})
+}
+
+func (w *world) status(vm client.Object) api.VirtualMachineStatus {
+	w.Helper()
+	return statusOf[api.VirtualMachineStatus](w, vm)
+}
+
+func (w *world) awaitEvent(obj client.Object, reason string) {
+	w.Helper()
+	check.Eventually(w, "the Event "+reason, func() (bool, any) {
+		var events eventsv1.EventList
+		check.OK(w, w.api.List(w.ctx(), &events, client.InNamespace(obj.GetNamespace())))
+		return slices.ContainsFunc(events.Items, func(e eventsv1.Event) bool { return e.Regarding.Name == obj.GetName() && e.Reason == reason }), events.Items
+	})
+}
+
+func (w *world) pass(d time.Duration) { w.clock.SetTime(w.clock.Now().Add(d)) }

@@ -1,0 +1,16 @@
+package memory_test
+
+import (
+	"testing"
+
+	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/drivertest"
+	"github.com/drover-vm/drover/internal/driver/memory"
+)
+
+func TestConformance(t *testing.T) {
+	drivertest.Run(t, func(*testing.T) func() driver.Driver {
+		d := &memory.Driver{}
+		return func() driver.Driver { return d }
+	})
+}

@@ -1,0 +1,89 @@
+package qemu
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+	"pgregory.net/rapid"
+
+	"github.com/drover-vm/drover/internal/driver"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+	"github.com/drover-vm/drover/test/check"
+)
+
+// A VM stored in format 1 must keep its place on disk and its hardware in every later release.
+func TestFormat1GivesTheSameVM(t *testing.T) {
+	r := check.Must(readRecord("testdata/format1"))(t)
+	check.Equal(t, driver.Slot(r.Machine.GetOwner()), "22c6b9f785d2775cb2e0b55c96bb9750")
+	tops := map[string]string{"boot": "0.qcow2", "data": "0.qcow2"}
+	got := strings.ReplaceAll(strings.Join(launch{record: r, kvm: true, tops: tops}.args(), " "), " -", "\n-") + "\n"
+	check.Equal(t, got, string(check.Must(os.ReadFile("testdata/format1/args"))(t)))
+}
+
+func stored(t check.T) *driverv1.Machine {
+	return check.Must(readRecord("testdata/format1"))(t).Machine.Machine
+}
+
+func TestOnlyAVMWithHostAccessHasAWayOut(t *testing.T) {
+	for _, c := range []struct{ hostAccess, restrictAll, wantRestricted bool }{{true, false, false}, {true, true, true}, {false, false, true}} {
+		m := stored(t)
+		m.HostAccess = c.hostAccess
+		args := launch{record: (&record{}).with(m), restrictNetwork: c.restrictAll}.args()
+		check.Equal(t, strings.Contains(args[slices.Index(args, "-netdev")+1], ",restrict=on"), c.wantRestricted)
+	}
+}
+
+func TestCheckNamesTheField(t *testing.T) {
+	for _, c := range []struct {
+		field string
+		edit  func(*driverv1.Machine)
+	}{
+		{"memory_mib", func(m *driverv1.Machine) { m.MemoryMib = 1 }},
+		{"disks[1].id", func(m *driverv1.Machine) { m.Disks[1].Id = "../other" }},
+		{"disks[1].id", func(m *driverv1.Machine) { m.Disks[1].Id = "boot" }},
+		{"disks[0].size_bytes", func(m *driverv1.Machine) { m.Disks[0].SizeBytes = 65 << 40 }},
+		{"nics[0].mac", func(m *driverv1.Machine) { m.Nics[0].Mac = "01:00:5e:00:00:01" }},
+		{"nics[0].mac", func(m *driverv1.Machine) { m.Nics[0].Mac = "00:00:00:00:00:00" }},
+		{"nics[1].mac", func(m *driverv1.Machine) {
+			m.Nics = append(m.Nics, &driverv1.Nic{Name: "b", Mac: m.GetNics()[0].GetMac()})
+		}},
+		{"nics[0].forwards[0]", func(m *driverv1.Machine) { m.Nics[0].Forwards[0].HostIp = "127.0.0.1,restrict=off" }},
+		{"nics[0].forwards[1].host_port", func(m *driverv1.Machine) { m.Nics[0].Forwards = slices.Repeat(m.GetNics()[0].GetForwards(), 2) }},
+		{"nics[0].forwards[0].host_ip", func(m *driverv1.Machine) { m.HostAccess, m.Nics[0].Forwards[0].HostIp = false, "0.0.0.0" }},
+		{"nics[0].forwards[0].host_port", func(m *driverv1.Machine) { m.HostAccess, m.Nics[0].Forwards[0].HostPort = false, 22 }},
+	} {
+		m := stored(t)
+		c.edit(m)
+		refusals := PlanFor(m).Findings.GetRefusals()
+		check.That(t, len(refusals) == 1 && refusals[0].GetField() == c.field, "the refusals are %v, want one of %s", refusals, c.field)
+	}
+}
+
+func TestTextNeverBecomesAnOption(t *testing.T) {
+	check.OK(t, flag.Set("rapid.seed", "1"))
+	clean := stored(t)
+	want := PlanFor(clean).Args
+	rapid.Check(t, func(t *rapid.T) {
+		text := rapid.StringOfN(rapid.RuneFrom([]rune(`,=:"'\{} -a`+"\n")), 1, 20, -1).Draw(t, "text")
+		m := proto.CloneOf(clean)
+		m.DisplayName, m.Nics[0].Name, m.Disks[1].Name, m.Disks[0].ImageName = text, text, text, text
+		got := PlanFor(m).Args
+		check.Equal(t, len(got), len(want))
+		for i := range got {
+			var device struct{ Serial string }
+			switch {
+			case got[i] == want[i]:
+			case got[i-1] == "-name":
+				check.That(t, !strings.Contains(strings.ReplaceAll(got[i], ",,", ""), ","), "%q has a second option", got[i])
+			default:
+				check.OK(t, json.Unmarshal([]byte(got[i]), &device))
+				check.Equal(t, device.Serial, text)
+			}
+		}
+	})
+}

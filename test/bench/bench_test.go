@@ -1,0 +1,138 @@
+//go:build bench
+
+// Package bench_test measures Drover against baselines from the same run, and prints a table. It fails only if
+// something does not work.
+package bench_test
+
+import (
+	"bufio"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"text/tabwriter"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/drover-vm/drover/internal/guest"
+	"github.com/drover-vm/drover/internal/unixsock"
+	"github.com/drover-vm/drover/test/check"
+	"github.com/drover-vm/drover/test/host"
+	"github.com/drover-vm/drover/test/testenv"
+)
+
+const (
+	// pairs is large because an emulated boot varies by far more than what Drover adds to it.
+	pairs   = 21
+	creates = 10
+	// idleTime spans two of the driver's rounds.
+	idleTime = 130 * time.Second
+	// settleTime lets the counts on a class and a Provider be written.
+	settleTime = 5 * time.Second
+)
+
+func TestBench(t *testing.T) {
+	s := testenv.NewStandalone(t, t.TempDir())
+	s.Up()
+	s.Do("launch", "model")
+	byHand := handRun(t, s)
+	s.Do("delete", "model")
+
+	var ours, theirs, ratios, ready []float64
+	for i := range pairs {
+		launch := func() {
+			start := time.Now()
+			s.Do("launch", "timed")
+			ours = append(ours, time.Since(start).Seconds())
+			s.Do("delete", "timed")
+		}
+		order := []func(){launch, func() { theirs = append(theirs, byHand().Seconds()) }}
+		order[i%2]()
+		order[1-i%2]()
+		ratios = append(ratios, ours[i]/theirs[i])
+	}
+
+	var mostWrites float64
+	for range creates {
+		time.Sleep(settleTime)
+		before, start := writes(t, s), time.Now()
+		s.Feed(testenv.Manifest("counted", ""), "apply", "--wait", "-f", "-")
+		ready = append(ready, time.Since(start).Seconds())
+		const theUsersOwn = 1
+		mostWrites = max(mostWrites, writes(t, s)-before-theUsersOwn)
+		s.Do("delete", "counted")
+	}
+
+	s.Do("launch", "idle")
+	time.Sleep(settleTime)
+	before := writes(t, s)
+	time.Sleep(idleTime)
+	idleWrites := writes(t, s) - before
+
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	row := func(what string, value, target float64, detail string) {
+		fmt.Fprintf(table, "%s\t%.3g\tat most %g\t%s\t%s\n", what, value, target, map[bool]string{true: "met", false: "MISSED"}[value <= target], detail)
+	}
+	row("launch to guest answering / QEMU by hand", median(ratios), 1.15, fmt.Sprintf(
+		"median of %d pairs; %.2f s (%.2f to %.2f) against %.2f s (%.2f to %.2f)",
+		pairs, median(ours), slices.Min(ours), slices.Max(ours), median(theirs), slices.Min(theirs), slices.Max(theirs)))
+	row("API writes from create to Ready", mostWrites, 3, fmt.Sprintf("most of %d; `apply --wait` took a median of %.2f s", creates, median(ready)))
+	row("API writes with an idle VM", idleWrites, 0, "in "+idleTime.String())
+	check.OK(t, table.Flush())
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+var requestCount = regexp.MustCompile(`^apiserver_request_total\{.*group="infra\.virtrigaud\.io".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$`)
+
+// writes is the API server's own count of requests to write any of Drover's kinds, failed and empty ones included.
+func writes(t *testing.T, s *testenv.Standalone) (total float64) {
+	clientset := check.Must(kubernetes.NewForConfig(check.Must(testenv.Config(s.Dir.Kubeconfig()))(t)))(t)
+	metrics := check.Must(clientset.RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context()))(t)
+	for lines := bufio.NewScanner(strings.NewReader(string(metrics))); lines.Scan(); {
+		if match := requestCount.FindStringSubmatch(lines.Text()); match != nil {
+			total += check.Must(strconv.ParseFloat(match[1], 64))(t)
+		}
+	}
+	check.That(t, total > 0, "the API server's metrics count no writes")
+	return total
+}
+
+// handRun copies the command line and seed of the one running VM. Its result runs that command line, unchanged, on a
+// disk as new as a launch has, and times it from the start of the process to the agent's first answer.
+func handRun(t *testing.T, s *testenv.Standalone) func() time.Duration {
+	pid := s.QEMUs()[0]
+	command := host.CommandLine(t, pid)
+	root := t.TempDir()
+	dir := filepath.Join(root, "vms", "by-hand")
+	volume := filepath.Join(root, "volumes", check.Must(os.ReadDir(s.Local("volumes")))(t)[0].Name())
+	check.OK(t, os.MkdirAll(dir, 0o700))
+	check.OK(t, os.MkdirAll(volume, 0o700))
+	check.OK(t, exec.Command("cp", fmt.Sprintf("/proc/%d/cwd/seed.iso", pid), dir).Run())
+	base := s.Local(check.Must(fs.Glob(os.DirFS(s.Local()), "images/*.qcow2"))(t)[0])
+
+	return func() time.Duration {
+		check.OK(t, exec.Command("qemu-img", "create", "-f", "qcow2", "-b", base, "-F", "qcow2", filepath.Join(volume, "0.qcow2")).Run())
+		qemu := exec.Command(command[0], command[1:]...)
+		qemu.Dir, qemu.Stderr = dir, os.Stderr
+		for _, name := range []string{"qmp", "agent", "serial"} {
+			socket := check.Must(unixsock.Listen(filepath.Join(dir, name)))(t)
+			defer socket.Close()
+			qemu.ExtraFiles = append(qemu.ExtraFiles, socket)
+		}
+		start := time.Now()
+		check.OK(t, qemu.Start())
+		defer func() { _, _ = qemu.Process.Kill(), qemu.Wait() }()
+		agent := guest.NewChannel(check.Must(unixsock.Dial(filepath.Join(dir, "agent")))(t))
+		defer func() { check.OK(t, agent.Close()) }()
+		check.OK(t, agent.Call(t.Context(), "guest-ping", nil, nil))
+		return time.Since(start)
+	}
+}

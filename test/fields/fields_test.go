@@ -1,0 +1,248 @@
+// Package fields_test holds that no field is ignored in silence, and writes docs/fields.tsv from what it finds.
+package fields_test
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/testing/protocmp"
+	"sigs.k8s.io/yaml"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/crds"
+	"github.com/drover-vm/drover/internal/driver/qemu"
+	"github.com/drover-vm/drover/internal/machine"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+	"github.com/drover-vm/drover/test/check"
+	"github.com/drover-vm/drover/test/host"
+)
+
+var update = flag.Bool("update", false, "write docs/fields.tsv")
+
+const (
+	thisTest     = "TestNoFieldIsIgnored"
+	unservedTest = "TestKindsWithoutAControllerSaySo"
+)
+
+// bases are the objects in which each field is changed. The other kinds have no controller.
+var bases = map[string]string{
+	"Provider":       "{metadata: {name: p, namespace: home}, spec: {type: qemu}}",
+	"VMClass":        "{metadata: {name: c}, spec: {cpu: 4, memory: 1Gi}}",
+	"VMImage":        "{metadata: {name: i}, spec: {source: {libvirt: {path: /base}}}}",
+	"VirtualMachine": "{metadata: {name: v, namespace: home}, spec: {classRef: {name: c}, imageRef: {name: i}}}",
+}
+
+// samples replace the values that a field's schema suggests, where those would be refused as malformed.
+var samples = map[string][]any{
+	"VirtualMachine spec.metaData.cloudInit.inline": {"key: value"},
+	"VMImage spec.source.libvirt.checksum":          {strings.Repeat("a", 64)},
+}
+
+// outcome is what becomes of a set of objects.
+type outcome struct {
+	Plan     qemu.Plan
+	Hints    machine.Refusals
+	Refusals machine.Refusals
+}
+
+func run(t *testing.T, kind string, obj map[string]any) outcome {
+	var (
+		provider api.Provider
+		class    api.VMClass
+		image    api.VMImage
+		vm       api.VirtualMachine
+		o        outcome
+	)
+	for name, typed := range map[string]any{"Provider": &provider, "VMClass": &class, "VMImage": &image, "VirtualMachine": &vm} {
+		text := []byte(bases[name])
+		if name == kind {
+			text = check.Must(json.Marshal(obj))(t)
+		}
+		check.OK(t, yaml.UnmarshalStrict(text, typed))
+	}
+	secret := map[string][]byte{"only": []byte("key: value")}
+	resolved, err := machine.Resolve(machine.Inputs{
+		VM: &vm, Class: &class, Owner: &driverv1.Owner{Id: "id"}, UserData: secret, MetaData: secret, AtHome: true,
+	})
+	errors.As(err, &o.Refusals)
+	_, ofImage := machine.Image(&image)
+	_, ofProvider := machine.Config(&provider, "home")
+	if o.Refusals = slices.Concat(o.Refusals, ofImage, ofProvider); len(o.Refusals) == 0 {
+		o.Plan = qemu.PlanFor(resolved.Machine)
+		o.Refusals, o.Hints = resolved.Explain(o.Plan.Findings.GetRefusals()), resolved.Explain(o.Plan.Findings.GetHints())
+	}
+	return o
+}
+
+type row struct{ status, where, proof string }
+
+// effects are the values of a field that had each effect.
+type effects struct{ pending, refused, hinted, sent []string }
+
+// try sets a field to each of its values, and compares the outcome with that of leaving it as it was.
+func try(t *testing.T, f *field, root *schema) (e effects) {
+	with := func(value any) outcome {
+		var obj map[string]any
+		check.OK(t, yaml.Unmarshal([]byte(bases[f.kind]), &obj))
+		if within(f.path, "spec.source") && !within(f.path, "spec.source.libvirt") {
+			// Another hypervisor's section is passed over unless it is the only one.
+			obj["spec"].(map[string]any)["source"] = map[string]any{}
+		}
+		if section, name := reach(obj, root, f.path); value != nil {
+			section[name] = value
+		}
+		fillDefaults(obj, root)
+		return run(t, f.kind, obj)
+	}
+	naming := func(list machine.Refusals, cause machine.Cause) bool {
+		return slices.ContainsFunc(list, func(r machine.Refusal) bool {
+			return r.Cause == cause && within(f.path, strings.ReplaceAll(r.Path, "[0]", "[]"))
+		})
+	}
+	before, candidates := with(nil), samples[f.String()]
+	if candidates == nil {
+		candidates = values(f.schema)
+	}
+	for _, value := range candidates {
+		switch after, text := with(value), fmt.Sprint(value); {
+		case naming(after.Refusals, machine.Pending):
+			e.pending = append(e.pending, text)
+		case naming(after.Refusals, machine.Unsupported):
+			e.refused = append(e.refused, text)
+		case naming(after.Hints, machine.Unsupported):
+			e.hinted = append(e.hinted, text)
+		case len(before.Refusals)+len(after.Refusals) == 0 && !cmp.Equal(before.Plan, after.Plan, protocmp.Transform()):
+			e.sent = append(e.sent, text)
+		}
+	}
+	return e
+}
+
+func judgeSpec(t *testing.T, f *field, root *schema) row {
+	if bases[f.kind] == "" {
+		return row{"pending", "no controller", unservedTest}
+	}
+	e := try(t, f, root)
+	some := func(label string, values []string) string {
+		if len(values) == 0 || len(f.schema.Enum) == 0 {
+			return ""
+		}
+		return "; " + label + ": " + strings.Join(values, " ")
+	}
+	for section, c := range claims {
+		if within(f.String(), section) {
+			check.That(t, len(e.pending) < len(values(f.schema)), "%s is claimed to work, and is refused as pending", f)
+			return row{"honoured", c.where + some("pending", e.pending), c.proof}
+		}
+	}
+	switch {
+	case len(e.sent) > 0:
+		return row{"honoured", "qemu" + some("pending", e.pending), thisTest}
+	case len(e.pending) > 0:
+		return row{"pending", "refused when set" + some("hint", e.hinted), thisTest}
+	case len(e.refused) > 0:
+		return row{"refused", "refused" + some("only", e.refused), thisTest}
+	case len(e.hinted) > 0:
+		return row{"refused", "hint on qemu" + some("only", e.hinted), thisTest}
+	case slices.ContainsFunc(descriptive, func(section string) bool { return within(f.String(), section) }):
+		return row{"descriptive", "-", "-"}
+	}
+	t.Errorf("%s is ignored: no value of it changes what a driver sends, refuses or lists as a hint", f)
+	return row{}
+}
+
+func judgeStatus(f *field) row {
+	for _, r := range reported {
+		if r.kind == f.kind && slices.Contains(strings.Fields(r.names), strings.TrimPrefix(f.path, "status.")) {
+			return row{"honoured", "controller", r.proof}
+		}
+	}
+	if bases[f.kind] == "" && f.path == "status.conditions" {
+		return row{"honoured", "controller", unservedTest}
+	}
+	return row{"pending", "never filled in", "-"}
+}
+
+// judge returns the lines for a field and all below it. A section has the best status of what it holds.
+func judge(t *testing.T, f *field, root *schema) (own row, lines []string) {
+	switch {
+	case len(f.children) > 0:
+		ranks := []string{"honoured", "pending", "refused", "descriptive", ""}
+		for _, child := range f.children {
+			r, more := judge(t, child, root)
+			if lines = append(lines, more...); slices.Index(ranks, r.status) < slices.Index(ranks, own.status) {
+				own = row{r.status, "section", r.proof}
+			}
+		}
+	case within(f.path, "spec"):
+		own = judgeSpec(t, f, root)
+	default:
+		own = judgeStatus(f)
+	}
+	if !strings.Contains(f.path, ".") {
+		return own, lines
+	}
+	return own, slices.Insert(lines, 0, strings.Join([]string{f.kind, f.path, own.status, own.where, own.proof}, "\t"))
+}
+
+func TestNoFieldIsIgnored(t *testing.T) {
+	lines := []string{"kind\tpath\tstatus\twhere\tproof"}
+	for _, crd := range check.Must(crds.All())(t) {
+		root := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
+		for _, half := range []string{"spec", "status"} {
+			_, more := judge(t, walk(crd.Spec.Names.Kind, half, new(root.Properties[half])), root)
+			lines = append(lines, more...)
+		}
+	}
+	table, path := strings.Join(lines, "\n")+"\n", host.Repo("docs", "fields.tsv")
+	if *update && !t.Failed() {
+		check.OK(t, os.WriteFile(path, []byte(table), 0o644))
+	}
+	check.Equal(t, table, string(check.Must(os.ReadFile(path))(t)))
+}
+
+func rows(t *testing.T, path string) (all [][]string) {
+	for line := range strings.Lines(string(check.Must(os.ReadFile(path))(t))) {
+		all = append(all, strings.Split(strings.TrimSuffix(line, "\n"), "\t"))
+	}
+	return all[1:]
+}
+
+func TestEveryProofIsATest(t *testing.T) {
+	tests, declaration := map[string]bool{"-": true}, regexp.MustCompile(`(?m)^func (Test\w+)\(`)
+	repo := os.DirFS(host.Repo())
+	for _, dir := range []string{"internal", "test"} {
+		check.OK(t, fs.WalkDir(repo, dir, func(path string, _ fs.DirEntry, err error) error {
+			if strings.HasSuffix(path, "_test.go") {
+				for _, match := range declaration.FindAllSubmatch(check.Must(fs.ReadFile(repo, path))(t), -1) {
+					tests[string(match[1])] = true
+				}
+			}
+			return err
+		}))
+	}
+	for _, r := range rows(t, host.Repo("docs", "fields.tsv")) {
+		check.That(t, tests[r[4]], "there is no test %s, which %s %s names", r[4], r[0], r[1])
+	}
+}
+
+func TestTheTableCoversThePublishedAPI(t *testing.T) {
+	listed := map[string]bool{}
+	for _, r := range rows(t, host.Repo("docs", "fields.tsv")) {
+		listed[r[0]+" "+r[1]] = true
+	}
+	for _, r := range slices.Concat(rows(t, host.Shared(t, "api", "fields.tsv")), rows(t, host.Shared(t, "api", "later-fields.tsv"))) {
+		if !listed[r[0]+" "+r[1]] {
+			t.Errorf("%s %s is not served", r[0], r[1])
+		}
+	}
+}

@@ -81,6 +81,17 @@ func (m *Manager) Run(ctx context.Context) error {
 	return errors.Join(m.manager.Start(ctx), m.pool.Close())
 }
 
+// Describe says in one sentence what a Provider's hypervisor is now, or why it cannot be used. Just after a start,
+// the Provider's status may still be that of the last run.
+func (m *Manager) Describe(ctx context.Context, host *api.Provider) string {
+	info, err := m.pool.Describe(ctx, host)
+	if err != nil {
+		return err.Error()
+	}
+	_, sentence := provider.Summary(info)
+	return sentence
+}
+
 // Reach returns the driver that has a VirtualMachine's VM, and the VM's owner mark.
 func (m *Manager) Reach(ctx context.Context, key client.ObjectKey) (driver.Driver, *driverv1.Owner, error) {
 	var (

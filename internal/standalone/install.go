@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller"
 	"github.com/drover-vm/drover/internal/crds"
 	"github.com/drover-vm/drover/internal/manifest"
 )
@@ -76,7 +76,7 @@ func (p *controlPlane) install(ctx context.Context) error {
 
 // stock creates the stock objects that are absent, and leaves the others as users have made them. It returns what
 // the Provider local says of its hypervisor.
-func (p *controlPlane) stock(ctx context.Context) (hypervisor string, _ error) {
+func (p *controlPlane) stock(ctx context.Context, manager *controller.Manager) (hypervisor string, _ error) {
 	objects, err := load("stock.yaml")
 	if err != nil {
 		return "", err
@@ -96,11 +96,10 @@ func (p *controlPlane) stock(ctx context.Context) (hypervisor string, _ error) {
 		if err := p.client.Get(ctx, client.ObjectKey{Namespace: home, Name: "local"}, &local); err != nil {
 			return client.IgnoreNotFound(err)
 		}
-		ready := meta.FindStatusCondition(local.Status.Conditions, api.ConditionReady)
-		if ready == nil {
+		if len(local.Status.Conditions) == 0 {
 			return errors.New("it has no status")
 		}
-		hypervisor = ready.Message
+		hypervisor = manager.Describe(ctx, &local)
 		return nil
 	})
 	return hypervisor, err

@@ -46,7 +46,7 @@ func Run(ctx context.Context, dir datadir.Dir, port int, restrictNetwork bool, r
 		if err := plane.serveGateway(ctx, manager, parts); err != nil {
 			return fmt.Errorf("serve the streams of VMs: %w", err)
 		}
-		hypervisor, err = plane.stock(ctx)
+		hypervisor, err = plane.stock(ctx, manager)
 		return err
 	}, func(server string) { ready(server, hypervisor) })
 }

@@ -95,6 +95,15 @@ func (p *Pool) Open(ctx context.Context, provider *api.Provider) (driver.Driver,
 	return s.driver, nil
 }
 
+// Describe opens a Provider's driver, and asks it about its hypervisor.
+func (p *Pool) Describe(ctx context.Context, provider *api.Provider) (*driverv1.Info, error) {
+	d, err := p.Open(ctx, provider)
+	if err != nil {
+		return nil, err
+	}
+	return d.Describe(ctx)
+}
+
 func (p *Pool) session(key client.ObjectKey) *session {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -52,7 +52,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
 
-	info, err := r.describe(ctx, provider)
+	info, err := r.pool.Describe(ctx, provider)
 	if status.Moot(ctx, err) {
 		return reconcile.Result{}, err
 	}
@@ -61,7 +61,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		ObservedGeneration: provider.Generation, Conditions: slices.Clone(provider.Status.Conditions),
 	}
 	var message string
-	next.Accelerator, message = acceleration(info)
+	next.Accelerator, message = Summary(info)
 	if deleting {
 		err = status.Stalled(api.ReasonInUse, "the Provider stays until its %d VMs are deleted, among them %s",
 			len(guests), client.ObjectKeyFromObject(&guests[0]))
@@ -96,14 +96,6 @@ func (r *reconciler) hold(ctx context.Context, provider *api.Provider, inUse boo
 	})
 }
 
-func (r *reconciler) describe(ctx context.Context, provider *api.Provider) (*driverv1.Info, error) {
-	d, err := r.pool.Open(ctx, provider)
-	if err != nil {
-		return nil, err
-	}
-	return d.Describe(ctx)
-}
-
 func capabilities(info *driverv1.Info) []api.ProviderCapability {
 	if info == nil {
 		return nil
@@ -115,8 +107,8 @@ func capabilities(info *driverv1.Info) []api.ProviderCapability {
 	return list
 }
 
-// acceleration returns the accelerator of the first host, and a sentence on the hypervisor that says why.
-func acceleration(info *driverv1.Info) (api.Accelerator, string) {
+// Summary returns the accelerator of the first host, and a sentence on the hypervisor that says why.
+func Summary(info *driverv1.Info) (api.Accelerator, string) {
 	for _, host := range info.GetHosts() {
 		for name, accelerator := range machine.Accelerators {
 			if accelerator != host.GetAccelerator() {

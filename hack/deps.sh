@@ -3,6 +3,11 @@
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
+if ! (cd "$(dirname "$0")/.." && go list -m >/dev/null); then
+	echo "Drover needs Go 1.26 or later; get it from https://go.dev/dl" >&2
+	exit 1
+fi
+
 missing=()
 while read -r program package; do
 	command -v "$program" >/dev/null || missing+=("$package")

@@ -12,7 +12,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
@@ -110,6 +112,7 @@ func (s *session) applyOne(ctx context.Context, c client.Client, obj *unstructur
 	for _, field := range []string{"managedFields", "resourceVersion", "uid", "creationTimestamp", "generation"} {
 		unstructured.RemoveNestedField(obj.Object, "metadata", field)
 	}
+	keepClaim(obj, before)
 	// The manifest wins over `drover stop` and the like, as it does with a plain `kubectl apply`.
 	if err := c.Apply(ctx, client.ApplyConfigurationFromUnstructured(obj), client.ForceOwnership); err != nil {
 		return "", err
@@ -122,6 +125,25 @@ func (s *session) applyOne(ctx context.Context, c client.Client, obj *unstructur
 		return "unchanged", nil
 	}
 	return "configured", nil
+}
+
+// keepClaim carries over what ties an object to its VM, where an earlier manifest, such as a backup, had it. The API
+// server would take it away with the first manifest that does not.
+func keepClaim(obj, live *unstructured.Unstructured) {
+	applied := func(name string) bool {
+		return slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+			return entry.Manager == fieldManager && entry.Operation == metav1.ManagedFieldsOperationApply &&
+				entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), name)
+		})
+	}
+	for _, key := range []string{api.AnnotationID, api.AnnotationProvider, api.AnnotationObject} {
+		if annotations := obj.GetAnnotations(); annotations[key] == "" && applied(key) {
+			obj.SetAnnotations(labels.Merge(annotations, labels.Set{key: live.GetAnnotations()[key]}))
+		}
+	}
+	if applied(api.FinalizerVirtualMachine) && !slices.Contains(obj.GetFinalizers(), api.FinalizerVirtualMachine) {
+		obj.SetFinalizers(append(obj.GetFinalizers(), api.FinalizerVirtualMachine))
+	}
 }
 
 func (p *apply) awaitVMs(ctx context.Context, s *session, objects []*unstructured.Unstructured) (errs []error) {

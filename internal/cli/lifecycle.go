@@ -88,7 +88,7 @@ func (a *app) stopCommand() *cobra.Command {
 			vm.Spec.PowerState = api.PowerStateOff
 		}
 		return func(vm *api.VirtualMachine) (bool, error) {
-			if vm.Status.PowerState != api.PowerStateOn {
+			if vm.Status.PowerState != api.PowerStateOn && !hasReason(vm, api.ReasonConflict) {
 				return true, nil
 			}
 			return false, trouble(vm)
@@ -109,8 +109,7 @@ func (a *app) restartCommand() *cobra.Command {
 			if vm.Status.BootID != "" && vm.Status.BootID != ended {
 				return true, nil
 			}
-			// A VM whose spec is refused restarts as it was; one that is lost is never stopped for it.
-			if vm.Status.Phase == api.VirtualMachinePhaseRunning {
+			if runsUndisturbed(vm) {
 				return false, nil
 			}
 			return false, trouble(vm)
@@ -140,6 +139,10 @@ func (a *app) deleteCommand() *cobra.Command {
 				fmt.Fprintln(s.out, vm.Name, "is being deleted")
 			case vm.Spec.DeletionPolicy == api.DeletionPolicyOrphan:
 				fmt.Fprintln(s.out, vm.Name, "is deleted; its VM stays on the hypervisor, as deletionPolicy says")
+			case hasReason(vm, api.ReasonConflict):
+				fmt.Fprintln(s.out, vm.Name, "is deleted; the VM of that name has another ID, and stays on the hypervisor")
+			case vm.Annotations[api.AnnotationForceDelete] == "true":
+				fmt.Fprintln(s.out, vm.Name, "is deleted by force; its VM may still be on the hypervisor")
 			default:
 				fmt.Fprintln(s.out, vm.Name, "is deleted")
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -46,11 +47,20 @@ func (f failed) Error() string { return f.vm.Name + ": " + f.vm.Status.Message }
 
 // trouble returns an error unless the VM is ready or on its way.
 func trouble(vm *api.VirtualMachine) error {
-	ready := meta.FindStatusCondition(vm.Status.Conditions, api.ConditionReady)
-	if ready == nil || ready.Status == metav1.ConditionTrue || ready.Reason == api.ReasonWaiting || ready.Reason == api.ReasonShuttingDown {
+	if !meta.IsStatusConditionFalse(vm.Status.Conditions, api.ConditionReady) || hasReason(vm, api.ReasonWaiting, api.ReasonShuttingDown) {
 		return nil
 	}
 	return failed{vm}
+}
+
+func hasReason(vm *api.VirtualMachine, reasons ...string) bool {
+	ready := meta.FindStatusCondition(vm.Status.Conditions, api.ConditionReady)
+	return ready != nil && slices.Contains(reasons, ready.Reason)
+}
+
+// runsUndisturbed says that a VM runs and can be reached, whatever is wrong with its spec.
+func runsUndisturbed(vm *api.VirtualMachine) bool {
+	return vm.Status.Phase == api.VirtualMachinePhaseRunning && !hasReason(vm, api.ReasonForbidden, api.ReasonUnavailable, api.ReasonFailed)
 }
 
 func isReady(vm *api.VirtualMachine) (bool, error) {
@@ -64,8 +74,7 @@ func guestAnswers(vm *api.VirtualMachine) (bool, error) {
 	if vm.Status.Phase == api.VirtualMachinePhaseStopped {
 		return false, fmt.Errorf("%s is off; start it with: drover start %[1]s", vm.Name)
 	}
-	// A running guest will answer whatever is wrong with its spec.
-	if vm.Status.Phase == api.VirtualMachinePhaseRunning {
+	if runsUndisturbed(vm) {
 		return false, nil
 	}
 	return false, trouble(vm)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"mime/multipart"
 	"net/textproto"
+	"regexp"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -23,11 +24,16 @@ func NewMetaData(instanceID, hostname string) MetaData {
 	return MetaData{mapping("instance-id", quoted(instanceID), "local-hostname", quoted(hostname))}
 }
 
+var errorLine = regexp.MustCompile(`^yaml: (line \d+):`)
+
 // Merge sets the keys of a YAML mapping. Its errors quote no value, as doc may come from a Secret.
 func (m MetaData) Merge(doc []byte) error {
 	var parsed yaml.Node
 	if err := yaml.Unmarshal(doc, &parsed); err != nil {
-		return err
+		if line := errorLine.FindStringSubmatch(err.Error()); line != nil {
+			return fmt.Errorf("it is not valid YAML near %s", line[1])
+		}
+		return errors.New("it is not valid YAML")
 	}
 	if len(parsed.Content) == 0 || parsed.Content[0].Tag == "!!null" {
 		return nil

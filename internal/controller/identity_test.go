@@ -1,6 +1,8 @@
 package controller_test
 
 import (
+	"context"
+	"sync/atomic"
 	"testing"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -63,6 +65,45 @@ func TestAnObjectWithoutItsIDMakesNoSecondVM(t *testing.T) {
 	w.remove(again)
 	w.awaitGone(again)
 	check.Equal(t, len(w.vmsOn("p")), 1)
+}
+
+func TestARestoredObjectFindsItsVMOrIsLost(t *testing.T) {
+	w := newWorld(t)
+	vm := w.running("web", "deletionPolicy: Orphan")
+	backup := vm.DeepCopyObject().(client.Object)
+	backup.SetResourceVersion("")
+	restore := func(meanwhile func()) {
+		w.remove(vm)
+		w.awaitGone(vm)
+		meanwhile()
+		vm = w.add(backup.DeepCopyObject().(client.Object))
+	}
+	restore(func() {})
+	w.await(vm, "Ready")
+	check.Equal(t, w.status(vm).BootID, "vm-1-boot-1")
+
+	restore(func() { check.OK(t, w.hypervisor("p").Delete(w.ctx(), w.real(vm).Machine.GetOwner())) })
+	w.await(vm, "Lost", api.AnnotationObject)
+	check.Equal(t, len(w.vmsOn("p")), 0)
+	w.patch(vm, "metadata: {annotations: {"+api.AnnotationObject+": null}}")
+	w.await(vm, "Ready")
+}
+
+func TestNoVMIsMadeWhileAProviderThatMayHaveItCannotBeAsked(t *testing.T) {
+	w := newWorld(t)
+	w.await(w.create(w.home, "Provider", "q", "type: qemu"), "Ready")
+	w.await(w.create(w.home, "Provider", "a", "type: firecracker"), "Unsupported")
+	var lookups atomic.Int32
+	// The first lookup, on p, fails. A pass that went on to q would make the VM there.
+	w.inject(func(ctx context.Context, method string, call func(context.Context) error) error {
+		if method == "Get" && lookups.Add(1) == 1 {
+			return driver.Errorf(driver.ErrUnavailable, "timed out")
+		}
+		return call(ctx)
+	})
+	vm := w.running("web")
+	check.Equal(t, vm.GetAnnotations()[api.AnnotationProvider], w.home+"/p")
+	check.Equal(t, len(w.vmsOn("q")), 0)
 }
 
 func TestACopiedManifestIsAnotherVM(t *testing.T) {

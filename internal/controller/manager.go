@@ -5,8 +5,10 @@ package controller
 import (
 	"context"
 	"errors"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -92,16 +94,35 @@ func (m *Manager) Describe(ctx context.Context, host *api.Provider) string {
 	return sentence
 }
 
+// CaughtUp says whether the status of every VM that can be reached tells of its present boot and guest.
+func (m *Manager) CaughtUp(ctx context.Context) (bool, error) {
+	var vms api.VirtualMachineList
+	if err := m.manager.GetClient().List(ctx, &vms); err != nil {
+		return false, err
+	}
+	return !slices.ContainsFunc(vms.Items, func(vm api.VirtualMachine) bool {
+		d, owner, err := m.reach(ctx, &vm)
+		if err != nil {
+			return false
+		}
+		state, err := d.Get(ctx, owner)
+		return err == nil && (state.GetBootId() != vm.Status.BootID ||
+			state.GetGuestReady() != meta.IsStatusConditionTrue(vm.Status.Conditions, api.ConditionGuestReady))
+	}), nil
+}
+
 // Reach returns the driver that has a VirtualMachine's VM, and the VM's owner mark.
 func (m *Manager) Reach(ctx context.Context, key client.ObjectKey) (driver.Driver, *driverv1.Owner, error) {
-	var (
-		vm   api.VirtualMachine
-		host api.Provider
-	)
+	var vm api.VirtualMachine
 	if err := m.manager.GetAPIReader().Get(ctx, key, &vm); err != nil {
 		return nil, nil, err
 	}
-	hostKey, given := refs.HostOf(&vm)
+	return m.reach(ctx, &vm)
+}
+
+func (m *Manager) reach(ctx context.Context, vm *api.VirtualMachine) (driver.Driver, *driverv1.Owner, error) {
+	var host api.Provider
+	hostKey, given := refs.HostOf(vm)
 	if !given || vm.Status.ID == "" {
 		return nil, nil, driver.Errorf(driver.ErrUnavailable, "the VM has not been created yet: %s", vm.Status.Message)
 	}
@@ -109,5 +130,5 @@ func (m *Manager) Reach(ctx context.Context, key client.ObjectKey) (driver.Drive
 		return nil, nil, err
 	}
 	d, err := m.pool.Open(ctx, &host)
-	return d, refs.OwnerOf(&vm), err
+	return d, refs.OwnerOf(vm), err
 }

@@ -133,20 +133,25 @@ func (s Store) Create(ctx context.Context, id string, owner Mark, base string, s
 // Remove destroys a volume, if it exists.
 func (s Store) Remove(id string) error { return s.Scratch.Discard(filepath.Join(s.Dir, id)) }
 
-// RemoveOwned destroys every volume that has owner's mark. One whose mark cannot be read may be anyone's, and stays.
-func (s Store) RemoveOwned(owner Mark) error {
+// Owned returns the IDs of the volumes that have owner's mark. One whose mark cannot be read may be anyone's.
+func (s Store) Owned(owner Mark) (ids []string, _ error) {
 	entries, err := os.ReadDir(s.Dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+		return nil, nil
 	}
 	for _, entry := range entries {
 		if v, err := s.Open(entry.Name()); err == nil && v.Owner == owner {
-			if err := s.Remove(entry.Name()); err != nil {
-				return err
-			}
+			ids = append(ids, entry.Name())
 		}
 	}
-	return nil
+	return ids, err
+}
+
+// RemoveOwned destroys every volume that has owner's mark.
+func (s Store) RemoveOwned(owner Mark) error {
+	ids, err := s.Owned(owner)
+	for _, id := range ids {
+		err = errors.Join(err, s.Remove(id))
+	}
+	return err
 }

@@ -2,8 +2,10 @@ package image
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"syscall"
 
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/image/tiny"
@@ -37,7 +39,9 @@ func (s *Store) tinySource() source {
 		stamp:    func() (string, error) { return tiny.Version(), nil },
 		open: func(ctx context.Context) (*os.File, error) {
 			path, err := tiny.Image(ctx, s.TinyCache)
-			if err != nil {
+			if errors.Is(err, syscall.ENOSPC) {
+				return nil, driver.Errorf(driver.ErrExhausted, "the disk that holds %s is full; free some space there", s.TinyCache)
+			} else if err != nil {
 				return nil, err
 			}
 			return os.Open(path)

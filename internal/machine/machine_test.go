@@ -75,10 +75,12 @@ metaData: {cloudInit: {inline: "\uFEFFlocal-hostname: mine\r\nzone: 010\r\nrack:
 	check.Equal(t, meta, "local-hostname: mine\nzone: 010\nrack: b\n")
 	check.Contains(t, string(seed.GetNetworkConfig()), `macaddress: "52:54:00:12:34:56"`, "dhcp-identifier: mac")
 
-	in.MetaData["meta-data"] = []byte("hunter2")
-	_, err := machine.Resolve(in)
-	check.Fails(t, err, "spec.metaData.cloudInit.secretRef", "YAML mapping")
-	check.That(t, !strings.Contains(err.Error(), "hunter2"), "%v shows the Secret", err)
+	for text, cause := range map[string]string{"hunter2": "YAML mapping", "password: *hunter2": "not valid YAML", "a: b\n\thunter2": "near line 2"} {
+		in.MetaData["meta-data"] = []byte(text)
+		_, err := machine.Resolve(in)
+		check.Fails(t, err, "spec.metaData.cloudInit.secretRef", cause)
+		check.That(t, !strings.Contains(err.Error(), "hunter2"), "%v shows the Secret", err)
+	}
 
 	in = inputs(t, "web", "userData: {cloudInit: {inline: x}}")
 	in.VM.Spec.UserData.CloudInit.Inline = strings.Repeat("x", 1<<20+1)

@@ -9,8 +9,10 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/clock"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
@@ -23,6 +25,8 @@ import (
 
 // home is the namespace of the Provider local, and of the stock image and classes.
 const home = "default"
+
+const catchUpLimit = 10 * time.Second
 
 // Run serves from dir until ctx ends, and calls ready once dir has a kubeconfig. With port 0 it keeps the last port
 // if it can. VMs outlive it.
@@ -46,8 +50,13 @@ func Run(ctx context.Context, dir datadir.Dir, port int, restrictNetwork bool, r
 		if err := plane.serveGateway(ctx, manager, parts); err != nil {
 			return fmt.Errorf("serve the streams of VMs: %w", err)
 		}
-		hypervisor, err = plane.stock(ctx, manager)
-		return err
+		if hypervisor, err = plane.stock(ctx, manager); err != nil {
+			return err
+		}
+		// The first command should see the VMs as they are, and not as the last run left them. But a VM whose status
+		// cannot be brought up to date must not keep all others from being managed.
+		_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, catchUpLimit, true, manager.CaughtUp)
+		return ctx.Err()
 	}, func(server string) { ready(server, hypervisor) })
 }
 

@@ -117,6 +117,27 @@ func TestAKilledVMComesBackAndOneWithoutItsDiskIsLost(t *testing.T) {
 	s.AssertEmpty()
 }
 
+func TestAVMStaysWithItsObjectThroughABackupAndAHostRestart(t *testing.T) {
+	s := up(t)
+	s.Feed(testenv.Manifest("web", "deletionPolicy: Orphan"), "apply", "-f", "-")
+	s.Do("exec", "web", "--", "sh", "-c", "echo precious >file")
+	backup := s.Do("list", "-o", "yaml")
+	s.Do("delete", "web")
+
+	s.Feed(testenv.Manifest("web", ""), "apply", "-f", "-")
+	check.Contains(t, s.Refuse("stop", "web"), api.AnnotationID)
+	check.Contains(t, s.Do("delete", "web"), "stays on the hypervisor")
+
+	s.Feed(backup, "apply", "--wait", "-f", "-")
+	s.Feed(testenv.Manifest("web", ""), "apply", "--wait", "-f", "-")
+	s.Kill()
+	host.Kill(t, s.QEMUs()[0])
+	s.Up()
+	check.Equal(t, s.Do("exec", "web", "--", "cat", "file"), "precious\n")
+	s.Do("delete", "web")
+	s.AssertEmpty()
+}
+
 func TestAProvidersSettingsReachItsDriver(t *testing.T) {
 	s := up(t)
 	outside, content := t.TempDir(), check.Must(os.ReadFile(check.Must(tiny.Image(t.Context(), host.TinyCache(t)))(t)))(t)

@@ -6,6 +6,9 @@ const (
 	AnnotationID = "drover.dev/id"
 	// AnnotationProvider records, as namespace/name, the Provider that a VM was given to.
 	AnnotationProvider = "drover.dev/provider"
+	// AnnotationObject records, as namespace/name/UID, the object that a VM was made or found for. An object that
+	// comes back from a backup has a new UID and no status, and this is how Drover knows that it has had a VM.
+	AnnotationObject = "drover.dev/object"
 	// AnnotationRestart restarts a VM if it equals status.bootID. The restart changes that ID, so it happens once.
 	AnnotationRestart = "drover.dev/restart"
 	// AnnotationAllowedNamespaces lists, with commas, the other namespaces that may refer to an object; * is all.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/google/uuid"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +17,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/machine"
 )
 
 // locate looks for the VM wherever it could be. If it is certain that there never was one, it returns the hosts on
@@ -35,10 +37,10 @@ func (p *pass) locate(ctx context.Context) ([]host, error) {
 		}
 	}
 	hosts, err := p.lookOnCandidates(ctx)
-	if err == nil && p.state == nil && p.vm.Status.ID != "" {
-		err = p.gone()
+	if err != nil || p.state != nil {
+		return nil, err
 	}
-	return hosts, err
+	return hosts, p.gone()
 }
 
 // lookOnCandidates also finds the VM of an object that has lost its annotations.
@@ -54,12 +56,14 @@ func (p *pass) lookOnCandidates(ctx context.Context) ([]host, error) {
 	for _, provider := range providers {
 		h, err := p.lookOn(ctx, provider)
 		switch {
-		case p.state != nil, errors.Is(err, driver.ErrNotOurs):
+		case errors.As(err, &machine.Refusals{}):
+			// This Provider cannot be used at all. Any other that cannot be asked may be the one that has the VM.
+			errs = append(errs, err)
+		case err != nil, p.state != nil:
 			return nil, err
-		case err == nil:
+		default:
 			hosts = append(hosts, h)
 		}
-		errs = append(errs, err)
 	}
 	if len(hosts) == 0 {
 		return nil, status.All(errs...)
@@ -142,13 +146,23 @@ func (p *pass) claim(ctx context.Context) error {
 	return status.EditMetadata(ctx, p.client, p.vm, func() {
 		metav1.SetMetaDataAnnotation(&p.vm.ObjectMeta, api.AnnotationID, p.owner.GetId())
 		metav1.SetMetaDataAnnotation(&p.vm.ObjectMeta, api.AnnotationProvider, p.host.key().String())
+		metav1.SetMetaDataAnnotation(&p.vm.ObjectMeta, api.AnnotationObject, p.objectPrefix()+string(p.vm.UID))
 		controllerutil.AddFinalizer(p.vm, api.FinalizerVirtualMachine)
 	})
 }
 
+func (p *pass) objectPrefix() string { return p.vm.Namespace + "/" + p.vm.Name + "/" }
+
+// gone returns an error if an object whose VM is absent has had one.
 func (p *pass) gone() error {
-	return status.Stalled(api.ReasonLost,
-		"the VM %s is gone from its hypervisor and is not made again blank; restore it, or delete this object and create it anew", p.vm.Status.ID)
+	const lost = "the VM is gone from its hypervisor and is not made again blank; restore it, or "
+	if p.vm.Status.ID != "" {
+		return status.Stalled(api.ReasonLost, lost+"delete this object and create it anew")
+	}
+	if uid, sameName := strings.CutPrefix(p.vm.Annotations[api.AnnotationObject], p.objectPrefix()); sameName && uid != string(p.vm.UID) {
+		return status.Stalled(api.ReasonLost, lost+"remove the annotation %s to get a new one", api.AnnotationObject)
+	}
+	return nil
 }
 
 func (p *pass) lost() error {

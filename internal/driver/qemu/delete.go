@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/process"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
@@ -16,6 +17,8 @@ func (d *Driver) Delete(ctx context.Context, owner *driverv1.Owner) error {
 		v, err := d.find(owner)
 		if errors.Is(err, driver.ErrNotFound) {
 			return d.volumes.RemoveOwned(mark(owner))
+		} else if errors.Is(err, errNoRecord) {
+			return d.deleteUnrecorded(ctx, owner, err)
 		} else if err != nil {
 			return err
 		}
@@ -38,11 +41,37 @@ func (d *Driver) Delete(ctx context.Context, owner *driverv1.Owner) error {
 		if err := d.scratch.Discard(v.dir); err != nil {
 			return err
 		}
-		d.mu.Lock()
-		delete(d.vms, v.slot)
-		d.mu.Unlock()
+		d.forget(v.slot)
 		v.observe(func() { v.shown = false })
 		d.feed.Gone(owner)
 		return nil
 	})
+}
+
+// deleteUnrecorded deletes a VM that has lost its record, if the mark on a volume proves whose it is. Here the
+// volumes go last, as they are the proof.
+func (d *Driver) deleteUnrecorded(ctx context.Context, owner *driverv1.Owner, unproven error) error {
+	if owned, err := d.volumes.Owned(mark(owner)); err != nil || len(owned) == 0 {
+		return errors.Join(unproven, err)
+	}
+	v := d.newVM(driver.Slot(owner))
+	proc, err := v.findQEMU(ctx)
+	if err == nil {
+		defer proc.Release()
+		err = proc.End(ctx, syscall.SIGKILL)
+	}
+	if err != nil && !errors.Is(err, process.ErrNone) {
+		return err
+	}
+	if err := d.scratch.Discard(v.dir); err != nil {
+		return err
+	}
+	d.forget(v.slot)
+	return d.volumes.RemoveOwned(mark(owner))
+}
+
+func (d *Driver) forget(slot string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.vms, slot)
 }

@@ -2,6 +2,8 @@ package qemu
 
 import (
 	"context"
+	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -132,12 +134,26 @@ func TestAnEndedQEMUIsNoticedWithItsCause(t *testing.T) {
 	check.Equal(t, l.Await(m, "the poweroff", isOff).GetPowerCause(), "the guest powered itself off")
 }
 
+func canceled(t *testing.T) context.Context {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	return ctx
+}
+
 func TestAHungQEMUIsFoundAndCanBeStopped(t *testing.T) {
 	l := newLab(t)
 	m := l.Machine("a", "vm")
 	bootID := l.Launch(m).GetBootId()
 	l.Reopen(func() { check.OK(t, syscall.Kill(l.pid(), syscall.SIGSTOP)) })
 	check.Equal(t, l.Start(m).GetBootId(), bootID)
+	check.OK(t, l.Driver.(*Driver).Attach(t.Context(), m.GetOwner(), strings.NewReader("nobody reads this\n"), io.Discard))
+
+	// In time, the driver's own questions fill the monitor's socket.
+	run, expired := check.Must(l.Driver.(*Driver).find(m.GetOwner()))(t).running(), canceled(t)
+	for errors.Is(run.monitor.Run(expired, "query-status", nil), context.Canceled) {
+		continue
+	}
+	check.Must(l.SetPower(t.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_SHUTDOWN))(t)
 	l.Stop(m)
 	check.Equal(t, host.QEMUs(t, l.dir), nil)
 }
@@ -208,15 +224,23 @@ func TestARecordThatCannotBeReadIsNotAnAbsentVM(t *testing.T) {
 	m := l.Machine("a", "vm")
 	path := filepath.Join(l.dir, "vms", l.Create(m).GetId(), recordFile)
 	good := string(check.Must(os.ReadFile(path))(t))
+	newer := strings.Replace(good, `"format": 1`, `"format": 2`, 1)
 	for text, cause := range map[string]string{
 		good[:len(good)/2]: "damaged",
-		strings.Replace(good, `"format": 1`, `"format": 2`, 1): "upgrade Drover",
+		newer:              "upgrade Drover",
 	} {
 		l.Reopen(func() { check.OK(t, os.WriteFile(path, []byte(text), 0o600)) })
 		check.Fails(t, check.Err(l.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE)), cause)
-		check.Fails(t, l.Delete(t.Context(), m.GetOwner()), cause)
+		check.Fails(t, l.Delete(t.Context(), l.Machine("a", "vm").GetOwner()), cause)
 		check.Equal(t, string(check.Must(os.ReadFile(path))(t)), text)
 	}
+	l.Reopen(func() { check.OK(t, os.WriteFile(path, []byte(newer), 0o600)) })
+	check.Fails(t, l.Delete(t.Context(), m.GetOwner()), "upgrade Drover")
 	l.Reopen(func() { check.OK(t, os.WriteFile(path, []byte(good), 0o600)) })
-	check.Equal(t, l.State(m).GetLost(), "")
+	l.Start(m)
+
+	// Without its record, the VM can still be deleted by the owner of its volumes.
+	l.Reopen(func() { check.OK(t, os.Remove(path)) })
+	check.OK(t, l.Delete(t.Context(), m.GetOwner()))
+	check.Equal(t, host.QEMUs(t, l.dir), nil)
 }

@@ -131,7 +131,7 @@ func (v *vm) pressPowerButton(ctx context.Context) error {
 	// A QEMU that does not answer is like a guest that does not react: the caller's deadline deals with both.
 	press, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
-	if err := run.monitor.Run(press, "system_powerdown", nil); !errors.Is(err, qmp.ErrClosed) && press.Err() == nil {
+	if err := run.monitor.Run(press, "system_powerdown", nil); !errors.Is(err, qmp.ErrClosed) && !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	return ctx.Err()

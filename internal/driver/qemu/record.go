@@ -2,7 +2,9 @@ package qemu
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -48,10 +50,12 @@ func (m *storedMachine) UnmarshalJSON(data []byte) error {
 	return protojson.Unmarshal(data, m.Machine)
 }
 
+var errNoRecord = errors.New("gone or damaged")
+
 func readRecord(dir string) (*record, error) {
 	path := filepath.Join(dir, recordFile)
 	data, err := os.ReadFile(path)
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the VM's record cannot be read: %w", err)
 	}
 	var version struct {
@@ -62,7 +66,7 @@ func readRecord(dir string) (*record, error) {
 	}
 	r := &record{}
 	if err := json.Unmarshal(data, r); err != nil || r.Format != recordFormat || len(r.Machine.GetDisks()) == 0 {
-		return nil, fmt.Errorf("%s is damaged; restore it from a backup and restart Drover", path)
+		return nil, fmt.Errorf("%s is %w; restore it and restart Drover, or delete the VM", path, errNoRecord)
 	}
 	return r, nil
 }

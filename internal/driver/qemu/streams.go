@@ -16,8 +16,12 @@ import (
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
-// followInterval is how often a followed log is read.
-const followInterval = 100 * time.Millisecond
+const (
+	// followInterval is how often a followed log is read.
+	followInterval = 100 * time.Millisecond
+	// drainTime is how long a console stays open after its input has ended.
+	drainTime = time.Second
+)
 
 func (d *Driver) findRunning(owner *driverv1.Owner) (*vm, *instance, error) {
 	v, err := d.find(owner)
@@ -67,13 +71,14 @@ func (d *Driver) Attach(ctx context.Context, owner *driverv1.Owner, in io.Reader
 	defer context.AfterFunc(d.life, hangUp)()
 	go func() {
 		_, _ = io.Copy(conn, in)
-		// QEMU hangs up once it has given the guest all that was typed.
-		_ = conn.(*net.UnixConn).CloseWrite()
+		// QEMU hangs up once it has given the guest all that was typed, which is never if the guest does not read.
+		_, _ = conn.(*net.UnixConn).CloseWrite(), conn.SetReadDeadline(time.Now().Add(drainTime))
 	}()
-	if _, err := io.Copy(out, conn); !errors.Is(err, net.ErrClosed) && !errors.Is(err, syscall.ECONNRESET) {
-		return err
+	_, err = io.Copy(out, conn)
+	if errors.Is(err, net.ErrClosed) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, os.ErrDeadlineExceeded) {
+		return ctx.Err()
 	}
-	return ctx.Err()
+	return err
 }
 
 // Log implements driver.Console.

@@ -7,8 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync"
+	"time"
 )
+
+const writeTime = 5 * time.Second
 
 // ErrClosed says that the connection ended, which it does when QEMU exits.
 var ErrClosed = errors.New("QEMU closed its monitor")
@@ -86,7 +90,11 @@ func (c *Client) Run(ctx context.Context, command string, result any) error {
 		delete(c.waiting, id)
 	}()
 
-	if json.NewEncoder(c.conn).Encode(map[string]any{"execute": command, "id": id}) != nil {
+	// A write waits only when QEMU has left hundreds of commands unread.
+	_ = c.conn.SetWriteDeadline(time.Now().Add(writeTime))
+	if err := json.NewEncoder(c.conn).Encode(map[string]any{"execute": command, "id": id}); errors.Is(err, os.ErrDeadlineExceeded) {
+		return fmt.Errorf("QEMU did not take %s: %w", command, context.DeadlineExceeded)
+	} else if err != nil {
 		return ErrClosed
 	}
 	select {

@@ -32,6 +32,8 @@ cat <<END
   bin/drover launch second
   kubectl --kubeconfig $(printf %q "$data/kubeconfig") get drover
 
+Guests of the demo have no way out of their network; for one, start Drover yourself with: bin/drover up --detach
+
 To clean up:
   bin/drover delete hello && bin/drover down
 END

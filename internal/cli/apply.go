@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -96,6 +97,8 @@ func rank(obj *unstructured.Unstructured) int {
 func (s *session) applyOne(ctx context.Context, c client.Client, obj *unstructured.Unstructured) (change string, _ error) {
 	namespaced, err := c.IsObjectNamespaced(obj)
 	switch {
+	case meta.IsNoMatchError(err):
+		return "", fmt.Errorf("the API server has no kind %q in %q; check the spelling and letter case", obj.GetKind(), obj.GetAPIVersion())
 	case err != nil:
 		return "", err
 	case namespaced && obj.GetNamespace() == "":

@@ -45,7 +45,7 @@ func TestAnImageSaysWhereItIs(t *testing.T) {
 	w.await(image, "Ready")
 	w.await(vm, "Ready")
 	got = statusOf[api.VMImageStatus](w, image)
-	entry, id, size := got.ProviderStatus[w.home+"/p"], w.real(vm).ImageID, new(resource.MustParse("1Gi"))
+	entry, id, size := got.ProviderStatus[w.home+"/p"], w.real(vm).Machine.GetDisks()[0].GetImageId(), new(resource.MustParse("1Gi"))
 	check.That(t, entry.LastUpdated != nil, "no time in %+v", entry)
 	check.Equal(t, got, api.VMImageStatus{
 		Ready: true, Phase: "Ready", Message: "available on " + w.home + "/p", AvailableOn: []string{w.home + "/p"}, ObservedGeneration: 1,

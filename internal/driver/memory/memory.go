@@ -30,8 +30,6 @@ type VM struct {
 	Machine *driverv1.Machine
 	// Booted is nil while the VM is off.
 	Booted *driverv1.Machine
-	// ImageID is what the boot disk was made from.
-	ImageID string
 	// Starts counts power-ons.
 	Starts int
 	// Deaf makes the guest ignore requests to shut down.
@@ -39,13 +37,13 @@ type VM struct {
 	// Paused and Lost are reported as the cause of each, if they are not empty.
 	Paused, Lost string
 
-	id, imageName string
-	sizes         map[string]uint64
+	id    string
+	sizes map[string]uint64
 }
 
 func (v *VM) state() *driverv1.State {
 	state := &driverv1.State{
-		Owner: v.Machine.GetOwner(), Id: v.id, Power: driverv1.Power_POWER_OFF, ImageName: v.imageName, Lost: v.Lost,
+		Owner: v.Machine.GetOwner(), Id: v.id, Power: driverv1.Power_POWER_OFF, ImageName: v.Machine.GetDisks()[0].GetImageName(), Lost: v.Lost,
 		Cpus: v.Machine.GetCpus(), MemoryMib: v.Machine.GetMemoryMib(),
 	}
 	if v.Booted == nil {
@@ -148,13 +146,15 @@ func (d *Driver) Apply(_ context.Context, m *driverv1.Machine, ifAbsent driverv1
 	}
 	if absent {
 		d.counter++
-		boot := m.GetDisks()[0]
-		v = &VM{id: fmt.Sprint("vm-", d.counter), ImageID: boot.GetImageId(), imageName: boot.GetImageName(), sizes: map[string]uint64{}}
+		v = &VM{id: fmt.Sprint("vm-", d.counter), Machine: m, sizes: map[string]uint64{}}
 		if d.vms == nil {
 			d.vms = map[string]*VM{}
 		}
 		d.vms[driver.Slot(m.GetOwner())] = v
 	}
+	// An image counts only when its volume is created.
+	old, m := v.Machine.GetDisks()[0], proto.CloneOf(m)
+	m.Disks[0].ImageId, m.Disks[0].ImageName = old.GetImageId(), old.GetImageName()
 	v.Machine = m
 	for _, disk := range m.GetDisks() {
 		v.sizes[disk.GetId()] = max(v.sizes[disk.GetId()], disk.GetSizeBytes())

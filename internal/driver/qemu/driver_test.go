@@ -66,6 +66,11 @@ func (l lab) restart(m *driverv1.Machine) {
 	l.AwaitGuest(m)
 }
 
+func (l lab) awaitAddresses(m *driverv1.Machine, want ...string) {
+	l.Helper()
+	l.Await(m, fmt.Sprint(want), func(s *driverv1.State) bool { return slices.Equal(s.GetAddresses(), want) })
+}
+
 func isOff(s *driverv1.State) bool { return s.GetPower() == driverv1.Power_POWER_OFF }
 
 func TestConformance(t *testing.T) {
@@ -120,8 +125,7 @@ func TestAVMWithEveryPortTakenBoots(t *testing.T) {
 		m.Nics = append(m.Nics, &driverv1.Nic{Name: fmt.Sprint("n", i), Mac: fmt.Sprintf("52:54:00:00:00:%02d", i)})
 	}
 	l.Launch(m)
-	state := l.AwaitGuest(m)
-	check.Equal(t, len(state.GetAddresses()), 12)
+	l.Await(m, "an address on each NIC", func(s *driverv1.State) bool { return len(s.GetAddresses()) == 12 })
 	check.Equal(t, l.Shell(m, "ls /sys/block | grep -c vd; hostname"), "22\nguest")
 }
 
@@ -153,7 +157,7 @@ func TestTinyTakesItsSettingsFromTheSeed(t *testing.T) {
 	m.CloudInit.UserData = check.Must(cloudinit.UserData(
 		[]byte("\ufeff#!/bin/sh\r\necho one >>runs\r\n"), []byte("#cloud-config\n"), []byte("#!/bin/sh\necho two >>runs")))(t)
 	l.Launch(m)
-	check.Equal(t, l.AwaitGuest(m).GetAddresses(), []string{"10.0.2.15", "192.0.2.6", "192.0.2.7"})
+	l.awaitAddresses(m, "10.0.2.15", "192.0.2.6", "192.0.2.7")
 	check.Equal(t, l.Shell(m, "hostname; cat /sys/class/net/eth1/mtu /root/runs"), "seeded\n1400\none\ntwo")
 	check.Contains(t, l.Shell(m, "ip route; cat /etc/resolv.conf"), "198.51.100.0/24 via 192.0.2.1", "nameserver 192.0.2.53", "search example.test")
 
@@ -163,9 +167,7 @@ func TestTinyTakesItsSettingsFromTheSeed(t *testing.T) {
 	// An address on a device of the guest's own is not the VM's, and a changed one is found by the next round.
 	l.Shell(m, "ip addr add 203.0.113.1/32 dev lo; ip addr del 192.0.2.6/24 dev eth1")
 	l.clock.Step(roundInterval)
-	l.Await(m, "the new addresses", func(s *driverv1.State) bool {
-		return slices.Equal(s.GetAddresses(), []string{"10.0.2.15", "192.0.2.7"})
-	})
+	l.awaitAddresses(m, "10.0.2.15", "192.0.2.7")
 }
 
 func forward(m *driverv1.Machine, protocol driverv1.Protocol, port int) {

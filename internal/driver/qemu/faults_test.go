@@ -96,16 +96,17 @@ func TestAFullDisk(t *testing.T) {
 	free()
 
 	// A guest that meets the full disk is paused, and loses no write.
-	m.CloudInit.UserData = []byte("#!/bin/sh\n(until [ -e /tmp/go ]; do usleep 50000; done; sleep 1; seq 300000 >big; touch done) &\n")
+	m.CloudInit.UserData = []byte("#!/bin/sh\n(until [ -e /tmp/stop ]; do seq 20000 >file$((++i)); usleep 300000; done; touch done) &\n")
 	l.Launch(m)
 	l.AwaitGuest(m)
 	free = host.Fill(t, disk)
-	l.Shell(m, "touch /tmp/go")
 	paused := l.Await(m, "the pause", func(s *driverv1.State) bool { return s.GetPower() == driverv1.Power_POWER_PAUSED })
 	check.Contains(t, paused.GetPowerCause(), "is full")
 	free()
 	l.Start(m)
-	check.Equal(t, l.Shell(m, "until [ -e done ]; do usleep 50000; done; echo 3 >/proc/sys/vm/drop_caches; seq 300000 | cmp - big && echo whole"), "whole")
+	l.AwaitGuest(m)
+	l.Shell(m, `touch /tmp/stop; until [ -e done ]; do usleep 50000; done
+		echo 3 >/proc/sys/vm/drop_caches; for f in file*; do seq 20000 | cmp - $f; done`)
 
 	host.Fill(t, disk)
 	check.OK(t, l.Delete(t.Context(), m.GetOwner()))

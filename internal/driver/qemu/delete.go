@@ -15,11 +15,12 @@ import (
 func (d *Driver) Delete(ctx context.Context, owner *driverv1.Owner) error {
 	return d.change(ctx, owner, func() error {
 		v, err := d.find(owner)
-		if errors.Is(err, driver.ErrNotFound) {
+		switch {
+		case errors.Is(err, driver.ErrNotFound):
 			return d.volumes.RemoveOwned(mark(owner))
-		} else if errors.Is(err, errNoRecord) {
+		case errors.Is(err, errNoRecord):
 			return d.deleteUnrecorded(ctx, owner, err)
-		} else if err != nil {
+		case err != nil:
 			return err
 		}
 		// Nothing is worth flushing to disks that are about to go.

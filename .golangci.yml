@@ -61,10 +61,12 @@ linters:
         drivers-know-no-api:
           files:
             - "**/internal/driver/**"
+            - "**/internal/cgroup/**"
             - "**/internal/cloudinit/**"
             - "**/internal/disk/**"
             - "**/internal/guest/**"
             - "**/internal/image/**"
+            - "**/internal/login/**"
           deny:
             - {pkg: github.com/drover-vm/drover/api, desc: drivers take a Machine}
             - {pkg: github.com/drover-vm/drover/internal/controller, desc: drivers know no controller}
@@ -74,12 +76,18 @@ linters:
           files:
             - "**/internal/controller/**"
             - "**/internal/gateway/**"
+            - "**/internal/hook/**"
+            - "**/internal/login/**"
             - "**/internal/machine/**"
             - "!$test"
           deny:
             - {pkg: github.com/drover-vm/drover/internal/driver/, desc: use the Driver interface}
             - {pkg: github.com/drover-vm/drover/internal/disk, desc: use the Driver interface}
             - {pkg: github.com/drover-vm/drover/internal/image, desc: use the Driver interface}
+        leaves-import-nothing-of-ours:
+          files: ["**/internal/{catalog,cgroup,checksum,tarball,urlguard}/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/drover-vm/drover, desc: every layer may use it}
         machine-is-pure:
           files: ["**/internal/machine/**"]
           deny:

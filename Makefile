@@ -14,10 +14,13 @@ test: test-deps
 	$(GO_TEST) -timeout 20m ./...
 
 test-long: test-deps
+	@hack/deps.sh long
+	@hack/debian-guest.sh bin/test/debian.qcow2
 	$(GO_TEST) -timeout 90m -tags long ./test/long
 	CGO_ENABLED=1 $(GO_TEST) -timeout 30m -race ./internal/driver/... ./internal/guest ./internal/image/... ./internal/controller/...
 
 bench: test-deps
+	@hack/deps.sh long
 	$(GO_TEST) -timeout 60m -tags bench -v ./test/bench
 
 lint: bin/tools/golangci-lint
@@ -34,6 +37,7 @@ deps:
 	@hack/deps.sh
 
 test-deps: deps bin/drover bin/test/apiserver bin/test/kubectl
+	@hack/deps.sh test
 	go run ./test/prepare
 
 # Go knows what is out of date, so these always ask it.

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs whichever of the host programs that Drover runs are missing, and says so.
+# With the argument "test" or "long" it adds those of make test, or of make test-long and make bench.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -9,15 +10,35 @@ if ! (cd "$(dirname "$0")/.." && go list -m >/dev/null); then
 fi
 
 missing=()
-while read -r program package; do
-	command -v "$program" >/dev/null || missing+=("$package")
-done <<'END'
+need() {
+	while read -r program package; do
+		[[ $program = /* && -e $program ]] || command -v "$program" >/dev/null || missing+=("$package")
+	done
+}
+[ "${1-}" != test ] && [ "${1-}" != long ] || need <<'END'
+bzip2 bzip2
+zstd zstd
+END
+[ "${1-}" != long ] || need <<'END'
+mmdebstrap mmdebstrap
+/usr/share/keyrings/debian-archive-keyring.gpg debian-archive-keyring
+fakeroot fakeroot
+sfdisk fdisk
+ssh openssh-client
+curl curl
+openssl openssl
+cc gcc
+END
+need <<'END'
 qemu-system-x86_64 qemu-system-x86
 qemu-img qemu-utils
 syslinux syslinux
 mcopy mtools
 mkfs.fat dosfstools
 mke2fs e2fsprogs
+xz xz-utils
+swtpm swtpm
+/usr/share/OVMF ovmf
 END
 
 # The tiny guest is assembled from packages that apt must be able to find, once.

@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,9 +17,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/tools/remotecommand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/gateway"
 )
 
 const (
@@ -27,6 +32,10 @@ const (
 
 type launch struct {
 	image, class, provider string
+	cpus                   int32
+	memory, disk           size
+	userData               string
+	ports                  []string
 	patience               patience
 	output                 format
 }
@@ -36,13 +45,18 @@ func (a *app) launchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "launch NAME",
 		Short:   "Create a VM, and wait until its guest answers",
-		Example: "  drover launch web\n  drover launch db --image debian --class medium",
+		Example: "  drover launch web\n  drover launch db --image ubuntu:24.04 --cpus 2 --memory 4G --user-data db.yaml -p 5432:5432",
 		Args:    names(1, 1),
 		RunE:    a.withSession(func(ctx context.Context, s *session, args []string) error { return l.run(ctx, s, args[0]) }),
 	}
-	cmd.Flags().StringVar(&l.image, "image", tinyImage, "VMImage to boot, as NAME or NAMESPACE/NAME")
+	cmd.Flags().StringVar(&l.image, "image", tinyImage, "VMImage to boot, as NAME or NAMESPACE/NAME, or a catalog name such as debian:13")
 	cmd.Flags().StringVar(&l.class, "class", "", "VMClass that gives the size (default: tiny for the image tiny, else small)")
 	cmd.Flags().StringVar(&l.provider, "provider", "", "Provider to run on (default: the first that can)")
+	cmd.Flags().Int32Var(&l.cpus, "cpus", 0, "virtual CPUs (default: the class's)")
+	cmd.Flags().Var(&l.memory, "memory", "memory, such as 512M or 4G (default: the class's)")
+	cmd.Flags().Var(&l.disk, "disk", "size of the boot disk, such as 40G (default: the class's)")
+	cmd.Flags().StringVar(&l.userData, "user-data", "", "file with cloud-init user data or an Ignition config; - is standard input")
+	cmd.Flags().StringArrayVarP(&l.ports, "publish", "p", nil, "lead a port of the host to the guest, as [IP:]HOST:GUEST[/udp]")
 	l.patience.addTo(cmd)
 	l.output.addTo(cmd)
 	return cmd
@@ -53,21 +67,50 @@ func (l *launch) run(ctx context.Context, s *session, name string) error {
 		return fmt.Errorf("%q cannot name a VM; use up to 253 lower-case letters, digits, hyphens and dots", name)
 	}
 	vm := &api.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: name}}
-	if err := l.fill(ctx, s, &vm.Spec); err != nil {
+	if err := errors.Join(l.customize(s, &vm.Spec), l.fill(ctx, s, &vm.Spec)); err != nil {
 		return err
+	}
+	if vm.Spec.ImageRef == nil {
+		image, err := s.catalogImage(ctx, l.image)
+		if err == nil && !l.patience.noWait {
+			image, err = s.awaitImage(ctx, image, isPrepared)
+		}
+		if err != nil {
+			return err
+		}
+		vm.Spec.ImageRef = s.ref(image.Namespace, image.Name)
 	}
 	if err := s.client.Create(ctx, vm); apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("there already is a VM %s; choose another name, or run: drover start %[1]s", name)
 	} else if err != nil {
 		return err
 	}
-	vm, err := s.await(ctx, l.patience, vm, guestAnswers)
+	vm, err := s.awaitGuest(ctx, l.patience, vm)
 	if errors.As(err, &failed{}) && vm.Status.ID == "" {
 		return errors.Join(err, s.withdraw(ctx, l.patience, vm))
 	} else if err != nil {
 		return err
 	}
 	return l.output.print(s.out, presentable(vm), summary(vm))
+}
+
+// awaitGuest waits for the agent, which the status tells of, and meanwhile tries SSH.
+func (s *session) awaitGuest(ctx context.Context, p patience, vm *api.VirtualMachine) (*api.VirtualMachine, error) {
+	waiting, reached := context.WithCancel(ctx)
+	defer reached()
+	go func(name string) {
+		for tick := time.Tick(time.Second); waiting.Err() == nil; {
+			<-tick
+			if s.stream(waiting, name, gateway.Exec, url.Values{"command": {"true"}}, remotecommand.StreamOptions{Stdout: io.Discard}) == nil {
+				reached()
+			}
+		}
+	}(vm.Name)
+	seen, err := s.await(waiting, p, vm, guestAnswers)
+	if err != nil && waiting.Err() != nil && ctx.Err() == nil {
+		return s.get(ctx, vm.Name)
+	}
+	return seen, err
 }
 
 // withdraw deletes the object of a VM that never came to be. One that has changed since may have a VM by now, and stays.
@@ -78,12 +121,15 @@ func (s *session) withdraw(ctx context.Context, p patience, vm *api.VirtualMachi
 	return s.awaitDeletion(ctx, p, vm)
 }
 
+// fill leaves out the reference to an image of the catalog, which may have to be made.
 func (l *launch) fill(ctx context.Context, s *session, spec *api.VirtualMachineSpec) (err error) {
-	if spec.ImageRef, err = s.find(ctx, "VMImage", l.image, &api.VMImageList{}); err != nil {
-		return err
+	if !strings.Contains(l.image, ":") {
+		if spec.ImageRef, err = s.find(ctx, "VMImage", l.image, &api.VMImageList{}); err != nil {
+			return fmt.Errorf("%w; for cloud images, see: drover image list --catalog", err)
+		}
 	}
 	class := "small"
-	if spec.ImageRef.Name == tinyImage {
+	if spec.ImageRef != nil && spec.ImageRef.Name == tinyImage {
 		class = "tiny"
 	}
 	if spec.ClassRef, err = s.find(ctx, "VMClass", cmp.Or(l.class, class), &api.VMClassList{}); err != nil || l.provider == "" {

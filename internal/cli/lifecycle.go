@@ -165,3 +165,26 @@ func (s *session) awaitDeletion(ctx context.Context, p patience, vm *api.Virtual
 	}
 	return err
 }
+
+func (a *app) adoptCommand() *cobra.Command {
+	cmd := a.powerCommand("adopt --reclaim", "Give objects that have lost their IDs the VMs that carry their names", func(vm *api.VirtualMachine) goal {
+		if vm.Status.ID == "" || hasReason(vm, api.ReasonConflict) {
+			metav1.SetMetaDataAnnotation(&vm.ObjectMeta, api.AnnotationReclaim, "true")
+		}
+		return func(vm *api.VirtualMachine) (bool, error) {
+			if hasReason(vm, api.ReasonConflict) {
+				return false, nil
+			}
+			return isReady(vm)
+		}
+	})
+	var reclaim bool
+	cmd.Flags().BoolVar(&reclaim, "reclaim", false, "take over the VM that is marked with each object's namespace and name")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if !reclaim {
+			return errors.New("give --reclaim; only VMs that Drover made can be taken over")
+		}
+		return nil
+	}
+	return cmd
+}

@@ -99,6 +99,13 @@ func (s *session) key(name string) client.ObjectKey {
 	return client.ObjectKey{Namespace: s.namespace, Name: name}
 }
 
+func (s *session) scope(allNamespaces bool) client.InNamespace {
+	if allNamespaces {
+		return ""
+	}
+	return client.InNamespace(s.namespace)
+}
+
 func (s *session) get(ctx context.Context, name string) (*api.VirtualMachine, error) {
 	vm := &api.VirtualMachine{}
 	err := s.client.Get(ctx, s.key(name), vm)

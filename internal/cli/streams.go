@@ -15,29 +15,26 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
-	"k8s.io/client-go/util/exec"
 	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/drover-vm/drover/internal/gateway"
 )
 
 const (
-	// execFailure is the exit code when the command's own is not known, as with ssh.
-	execFailure = 255
 	// detachKey is Ctrl-].
 	detachKey = 0x1d
 	// replyTime keeps a console open after piped input has ended, for the guest's answer to it.
 	replyTime = 2 * time.Second
 )
 
-func (s *session) subresource(name, subresource string, query url.Values) (*rest.Request, error) {
+func (s *session) request(method, path string, query url.Values) (*rest.Request, error) {
 	config := rest.CopyConfig(s.config)
 	config.NegotiatedSerializer = scheme.Codecs.WithoutConversion()
 	c, err := rest.UnversionedRESTClientFor(config)
 	if err != nil {
 		return nil, err
 	}
-	request := c.Get().AbsPath(gateway.Path(s.namespace, name, subresource))
+	request := c.Verb(method).AbsPath(path)
 	for key, values := range query {
 		for _, value := range values {
 			request.Param(key, value)
@@ -46,9 +43,10 @@ func (s *session) subresource(name, subresource string, query url.Values) (*rest
 	return request, nil
 }
 
-func (s *session) stream(ctx context.Context, name, subresource string, query url.Values, stdin io.Reader) error {
-	query.Set("stdin", fmt.Sprint(stdin != nil))
-	request, err := s.subresource(name, subresource, query)
+// stream returns an API status as its error only if the stream never began.
+func (s *session) stream(ctx context.Context, name, subresource string, query url.Values, streams remotecommand.StreamOptions) error {
+	query.Set("stdin", fmt.Sprint(streams.Stdin != nil))
+	request, err := s.request(http.MethodGet, gateway.Path(s.namespace, name, subresource), query)
 	if err != nil {
 		return err
 	}
@@ -56,52 +54,34 @@ func (s *session) stream(ctx context.Context, name, subresource string, query ur
 	if err != nil {
 		return err
 	}
-	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: s.out, Stderr: s.err})
+	err = executor.StreamWithContext(ctx, streams)
 	if refused := (*httpstream.UpgradeFailureError)(nil); errors.As(err, &refused) {
 		return refused.Cause
 	}
 	return err
 }
 
-func (a *app) execCommand() *cobra.Command {
-	var (
-		withInput bool
-		p         patience
-	)
-	cmd := &cobra.Command{
-		Use:   "exec NAME -- COMMAND [ARG...]",
-		Short: "Run a command in a guest",
-		Long: "Run a command as root in a guest, through its agent, once that answers. No shell reads the words.\n" +
-			"The output comes when the command ends. The exit code is the command's, or 255 if it is not known.",
-		Example: "  drover exec web -- uname -a\n  drover exec -i web -- sh -c 'cat >notes' <notes.txt",
-		Args:    names(2, -1),
-	}
-	run := a.withSession(func(ctx context.Context, s *session, args []string) error {
-		vm, err := s.get(ctx, args[0])
-		if err == nil {
-			_, err = s.await(ctx, p, vm, guestAnswers)
-		}
+// raw runs do with the terminal, if there is one, passing every key on.
+func (s *session) raw(do func() error) error {
+	if fd, isTerminal := terminal(s.in); isTerminal {
+		cooked, err := term.MakeRaw(fd)
 		if err != nil {
 			return err
 		}
-		var stdin io.Reader
-		if withInput {
-			stdin = s.in
-		}
-		return s.stream(ctx, args[0], gateway.Exec, url.Values{"command": args[1:]}, stdin)
-	})
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		err := run(cmd, args)
-		if exit := (exec.CodeExitError{}); errors.As(err, &exit) {
-			return exitError{code: exit.Code}
-		} else if err != nil {
-			return exitError{code: execFailure, err: err}
-		}
-		return nil
+		defer func() { _ = term.Restore(fd, cooked) }()
 	}
-	cmd.Flags().BoolVarP(&withInput, "stdin", "i", false, "give the command all of standard input")
-	p.addTimeoutTo(cmd)
-	return cmd
+	return do()
+}
+
+func (s *session) console(ctx context.Context, name string) error {
+	if _, isTerminal := terminal(s.in); isTerminal {
+		fmt.Fprintf(s.err, "On the console of %s. Press Enter for a prompt, and Ctrl-] to leave.\n", name)
+		defer fmt.Fprintln(s.err)
+	}
+	return s.raw(func() error {
+		keys := &keyboard{in: s.in, linger: replyTime}
+		return s.stream(ctx, name, gateway.Attach, url.Values{}, remotecommand.StreamOptions{Stdin: keys, Stdout: s.out, Stderr: s.err})
+	})
 }
 
 func (a *app) consoleCommand() *cobra.Command {
@@ -113,19 +93,7 @@ func (a *app) consoleCommand() *cobra.Command {
 			if _, err := s.get(ctx, args[0]); err != nil {
 				return err
 			}
-			keys := &keyboard{in: s.in, linger: replyTime}
-			if fd, isTerminal := terminal(s.in); isTerminal {
-				fmt.Fprintf(s.err, "On the console of %s. Press Enter for a prompt, and Ctrl-] to leave.\n", args[0])
-				cooked, err := term.MakeRaw(fd)
-				if err != nil {
-					return err
-				}
-				defer func() {
-					_ = term.Restore(fd, cooked)
-					fmt.Fprintln(s.err)
-				}()
-			}
-			return s.stream(ctx, args[0], gateway.Attach, url.Values{}, keys)
+			return s.console(ctx, args[0])
 		}),
 	}
 }
@@ -159,7 +127,7 @@ func (a *app) logsCommand() *cobra.Command {
 		if _, err := s.get(ctx, args[0]); err != nil {
 			return err
 		}
-		request, err := s.subresource(args[0], gateway.Log, url.Values{"follow": {fmt.Sprint(follow)}})
+		request, err := s.request(http.MethodGet, gateway.Path(s.namespace, args[0], gateway.Log), url.Values{"follow": {fmt.Sprint(follow)}})
 		if err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -80,6 +81,12 @@ func guestAnswers(vm *api.VirtualMachine) (bool, error) {
 	return false, trouble(vm)
 }
 
+// isUp is for what a guest may answer without an agent.
+func isUp(vm *api.VirtualMachine) (bool, error) {
+	answers, err := guestAnswers(vm)
+	return answers || runsUndisturbed(vm), err
+}
+
 // activity says what a VM is waiting for.
 func activity(vm *api.VirtualMachine) string {
 	switch {
@@ -88,7 +95,7 @@ func activity(vm *api.VirtualMachine) string {
 	case vm.Status.ObservedGeneration != vm.Generation:
 		return "waiting for Drover's controller"
 	case vm.Status.Phase == api.VirtualMachinePhaseRunning && meta.IsStatusConditionTrue(vm.Status.Conditions, api.ConditionReady):
-		return "waiting for the guest agent; `drover logs " + vm.Name + "` shows the boot"
+		return "waiting for the guest; `drover logs " + vm.Name + "` shows the boot"
 	}
 	return vm.Status.Message
 }
@@ -103,7 +110,7 @@ func (s *session) await(ctx context.Context, p patience, vm *api.VirtualMachine,
 	waiting, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
 	versions, ended := make(chan *api.VirtualMachine), make(chan error, 1)
-	go func(vm *api.VirtualMachine) { ended <- s.follow(waiting, vm, versions) }(vm)
+	go func(vm *api.VirtualMachine) { ended <- follow(waiting, s, vm, &api.VirtualMachineList{}, versions) }(vm)
 
 	var shown string
 	for quiet := time.After(quietTime); ; {
@@ -129,26 +136,30 @@ func (s *session) await(ctx context.Context, p patience, vm *api.VirtualMachine,
 	}
 }
 
-// follow sends each version of a VM, and returns errGone after the last.
-func (s *session) follow(ctx context.Context, vm *api.VirtualMachine, versions chan<- *api.VirtualMachine) error {
-	scope := []client.ListOption{client.InNamespace(vm.Namespace), client.MatchingFields{"metadata.name": vm.Name}}
-	send := func(version *api.VirtualMachine) {
+// follow sends each version of an object, and returns errGone after the last. empty is a list of its kind.
+func follow[T client.Object](ctx context.Context, s *session, obj T, empty client.ObjectList, versions chan<- T) error {
+	scope := []client.ListOption{client.InNamespace(obj.GetNamespace()), client.MatchingFields{"metadata.name": obj.GetName()}}
+	send := func(version runtime.Object) {
 		select {
-		case versions <- version:
+		case versions <- version.(T):
 		case <-ctx.Done():
 		}
 	}
 	for {
-		var list api.VirtualMachineList
-		if err := s.client.List(ctx, &list, scope...); err != nil {
+		list := empty.DeepCopyObject().(client.ObjectList)
+		if err := s.client.List(ctx, list, scope...); err != nil {
 			return err
 		}
-		if len(list.Items) == 0 || list.Items[0].UID != vm.UID {
+		items, err := meta.ExtractList(list)
+		if err != nil {
+			return err
+		}
+		if len(items) == 0 || items[0].(T).GetUID() != obj.GetUID() {
 			return errGone
 		}
-		send(&list.Items[0])
-		since := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}}
-		events, err := s.client.Watch(ctx, &api.VirtualMachineList{}, append(scope, since)...)
+		send(items[0])
+		since := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.GetResourceVersion()}}
+		events, err := s.client.Watch(ctx, empty, append(scope, since)...)
 		if err != nil {
 			return err
 		}
@@ -156,7 +167,7 @@ func (s *session) follow(ctx context.Context, vm *api.VirtualMachine, versions c
 			if event.Type != watch.Modified {
 				break
 			}
-			send(event.Object.(*api.VirtualMachine))
+			send(event.Object)
 		}
 		events.Stop()
 	}

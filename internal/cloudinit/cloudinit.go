@@ -1,4 +1,5 @@
-// Package cloudinit writes the documents of a NoCloud seed, and the disk that carries them. It imports only proto.
+// Package cloudinit writes what a guest reads at its first boot: a NoCloud seed, and an Ignition config. Of Drover it
+// imports only proto.
 package cloudinit
 
 import (
@@ -6,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"mime/multipart"
 	"net/textproto"
 	"regexp"
@@ -26,15 +28,25 @@ func NewMetaData(instanceID, hostname string) MetaData {
 
 var errorLine = regexp.MustCompile(`^yaml: (line \d+):`)
 
-// Merge sets the keys of a YAML mapping. Its errors quote no value, as doc may come from a Secret.
-func (m MetaData) Merge(doc []byte) error {
-	var parsed yaml.Node
-	if err := yaml.Unmarshal(doc, &parsed); err != nil {
-		if line := errorLine.FindStringSubmatch(err.Error()); line != nil {
-			return fmt.Errorf("it is not valid YAML near %s", line[1])
+// Merge sets the keys of the YAML mappings in text. Its errors quote no value, as text may come from a Secret.
+func (m MetaData) Merge(text []byte) error {
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var parsed yaml.Node
+		if err := decoder.Decode(&parsed); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			if line := errorLine.FindStringSubmatch(err.Error()); line != nil {
+				return fmt.Errorf("it is not valid YAML near %s", line[1])
+			}
+			return errors.New("it is not valid YAML")
 		}
-		return errors.New("it is not valid YAML")
+		if err := m.mergeDocument(&parsed); err != nil {
+			return err
+		}
 	}
+}
+
+func (m MetaData) mergeDocument(parsed *yaml.Node) error {
 	if len(parsed.Content) == 0 || parsed.Content[0].Tag == "!!null" {
 		return nil
 	}
@@ -57,6 +69,16 @@ func (m MetaData) set(key, value *yaml.Node) {
 		}
 	}
 	m.root.Content = append(m.root.Content, key, value)
+}
+
+// Hostname is the one that the metadata gives.
+func (m MetaData) Hostname() string {
+	for i := 0; i < len(m.root.Content); i += 2 {
+		if m.root.Content[i].Value == "local-hostname" {
+			return m.root.Content[i+1].Value
+		}
+	}
+	return ""
 }
 
 // Bytes returns the meta-data document.

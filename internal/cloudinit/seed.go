@@ -15,8 +15,10 @@ import (
 // Files returns the content of a seed by file name. NoCloud needs the first two even when they are empty.
 func Files(seed *driverv1.CloudInit) map[string][]byte {
 	files := map[string][]byte{"user-data": seed.GetUserData(), "meta-data": seed.GetMetaData()}
-	if config := seed.GetNetworkConfig(); len(config) > 0 {
-		files["network-config"] = config
+	for name, data := range map[string][]byte{"network-config": seed.GetNetworkConfig(), "vendor-data": seed.GetVendorData()} {
+		if len(data) > 0 {
+			files[name] = data
+		}
 	}
 	return files
 }

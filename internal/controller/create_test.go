@@ -1,7 +1,9 @@
 package controller_test
 
 import (
+	"bytes"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"strings"
 	"sync"
@@ -106,14 +108,25 @@ func TestAFailedCreateIsRetried(t *testing.T) {
 
 func TestRefusedFieldsStopAVMAndHintsDoNot(t *testing.T) {
 	w := newWorld(t)
-	w.patch(w.stock("c"), "spec: {firmware: UEFI}")
-	w.await(w.stock("c"), "Unsupported", "spec.firmware")
-	vm := w.vm(w.home, "web", "tags: [a]")
-	w.await(vm, "Unsupported", "spec.tags", "spec.firmware of VMClass c")
+	class := w.stock("c")
+	verdict := func(valid bool) api.ValidationResult {
+		status := awaitStatus(w, class, "the verdict", func(s api.VMClassStatus) bool {
+			return s.ObservedGeneration == class.GetGeneration() && s.ValidationResults["p"].Valid == valid
+		})
+		check.Equal(t, len(status.SupportedProviders) == 1, valid)
+		check.That(t, status.ValidationResults["p"].LastValidated != nil, "no time in %+v", status)
+		return status.ValidationResults["p"]
+	}
+	w.patch(class, "spec: {memory: -1Gi}")
+	w.await(class, "Invalid", "spec.memory")
+	check.Contains(t, verdict(false).Message, "spec.memory")
+	vm := w.vm(w.home, "web", "placementRef: {name: a}")
+	w.await(vm, "Unsupported", "spec.placementRef", "spec.memory of VMClass c")
 	check.Equal(t, len(w.vmsOn("p")), 0)
 
-	w.patch(vm, "spec: {tags: null}")
-	w.patch(w.stock("c"), "spec: {firmware: BIOS, performanceProfile: {latencySensitivity: high}}")
+	w.patch(vm, "spec: {placementRef: null}")
+	w.patch(class, "spec: {memory: 1Gi, performanceProfile: {latencySensitivity: high}}")
+	check.Contains(t, strings.Join(verdict(true).Warnings, ""), "spec.performanceProfile.latencySensitivity: ")
 	w.await(vm, "Ready")
 	hints := meta.FindStatusCondition(w.status(vm).Conditions, api.ConditionHintsIgnored)
 	check.That(t, hints != nil, "no HintsIgnored")
@@ -175,4 +188,39 @@ func TestANamespaceIsAWall(t *testing.T) {
 	w.remove(vm)
 	w.awaitGone(vm)
 	check.Equal(t, len(w.vmsOn("p")), 1)
+}
+
+func TestEachVMHasItsOwnLastingLogin(t *testing.T) {
+	w := newWorld(t)
+	const config = `{"ignition": {"version": "3.4.0"}}`
+	w.secret("config", map[string]string{"config.ign": config, "other": ""})
+	a, b := w.running("a", "userData: {ignition: {secretRef: {name: config}}}"), w.running("b")
+	first := w.real(a).Machine
+	check.Contains(t, string(first.GetIgnition()), base64.StdEncoding.EncodeToString([]byte(config)))
+	check.That(t, !bytes.Equal(first.GetCloudInit().GetVendorData(), w.real(b).Machine.GetCloudInit().GetVendorData()), "two VMs have one key")
+
+	w.stop()
+	w.start()
+	w.patch(a, "spec: {tags: [new]}")
+	w.await(a, "Ready")
+	check.Equal(t, w.real(a).Machine.GetCloudInit(), first.GetCloudInit())
+}
+
+func TestAnInstallerNeedsADiskAndItsDisc(t *testing.T) {
+	w := newWorld(t)
+	vm := w.create(w.home, "VirtualMachine", "new", "{classRef: {name: c}, cdroms: [{name: setup, imageRef: {name: windows}}]}")
+	w.await(vm, "Waiting", "VMImage "+w.home+"/windows")
+	disc := w.create(w.home, "VMImage", "windows", "{source: {builtin: tiny}, distribution: {family: windows}}")
+	w.await(vm, "Invalid", "spec.bootDisk.sizeGiB")
+	w.patch(vm, "spec: {bootDisk: {sizeGiB: 64}}")
+	w.await(vm, "Ready")
+	m := w.real(vm).Machine
+	check.That(t, m.GetDisks()[0].GetImageId() == "" && m.GetCdroms()[0].GetImageId() != "", "the Machine is %v", m)
+
+	// The installed system keeps its devices when the disc is gone.
+	w.remove(disc)
+	w.patch(vm, "spec: {cdroms: [{name: setup}]}")
+	w.await(vm, "Ready")
+	m = w.real(vm).Machine
+	check.That(t, m.GetWindows() && m.GetCdroms()[0].GetImageId() == "", "the Machine is %v", m)
 }

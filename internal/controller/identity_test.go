@@ -53,10 +53,11 @@ func TestAnObjectWithoutItsIDMakesNoSecondVM(t *testing.T) {
 	// The Provider that would be chosen first is not the one that has the VM.
 	w.await(w.create(w.home, "Provider", "a", "type: qemu"), "Ready")
 	again := w.vm(w.home, "web", `powerState: "Off"`)
-	w.await(again, "Conflict", id, api.AnnotationID)
+	w.await(again, "Conflict", id, "drover adopt --reclaim web")
 	check.That(t, w.real(again).Booted != nil && len(w.vmsOn("a")) == 0, "the conflict changed a hypervisor")
-	w.annotate(again, api.AnnotationID, id)
+	w.annotate(again, api.AnnotationReclaim, "true")
 	w.await(again, "Ready")
+	check.That(t, again.GetAnnotations()[api.AnnotationID] == id && again.GetAnnotations()[api.AnnotationReclaim] == "", "the annotations are %v", again.GetAnnotations())
 	check.That(t, w.real(again).Booted == nil && w.status(again).ID == "vm-1", "the VM was not taken over")
 
 	// As after `kubectl replace`. Deleting an object that cannot show the ID leaves the VM.

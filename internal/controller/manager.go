@@ -5,10 +5,12 @@ package controller
 import (
 	"context"
 	"errors"
+	"io"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -21,6 +23,8 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/drivers"
+	"github.com/drover-vm/drover/internal/controller/images"
+	"github.com/drover-vm/drover/internal/controller/keyring"
 	"github.com/drover-vm/drover/internal/controller/provider"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/unserved"
@@ -28,6 +32,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/vmclass"
 	"github.com/drover-vm/drover/internal/controller/vmimage"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/login"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
@@ -41,8 +46,10 @@ type Options struct {
 
 // Manager runs the controllers.
 type Manager struct {
-	manager manager.Manager
-	pool    *drivers.Pool
+	manager  manager.Manager
+	pool     *drivers.Pool
+	resolver refs.Resolver
+	keyring  *keyring.Keyring
 }
 
 // New prepares a Manager for an API server that has the CRDs.
@@ -68,12 +75,13 @@ func New(ctx context.Context, cluster *rest.Config, options Options) (*Manager, 
 	}
 	pool := drivers.NewPool(options.Openers, options.Home)
 	resolver := refs.Resolver{Reader: mgr.GetClient(), Home: options.Home}
-	return &Manager{manager: mgr, pool: pool}, errors.Join(
+	keys := &keyring.Keyring{Client: mgr.GetClient(), Namespace: metav1.NamespaceSystem}
+	return &Manager{manager: mgr, pool: pool, resolver: resolver, keyring: keys}, errors.Join(
 		refs.Index(ctx, mgr.GetFieldIndexer()),
 		provider.Setup(mgr, pool),
-		vmclass.Setup(mgr),
+		vmclass.Setup(mgr, resolver, pool, options.Clock),
 		vmimage.Setup(mgr, resolver, pool, options.Clock),
-		virtualmachine.Setup(mgr, resolver, pool, options.Clock),
+		virtualmachine.Setup(mgr, resolver, pool, keys, options.Clock),
 		unserved.Setup(mgr),
 	)
 }
@@ -111,13 +119,42 @@ func (m *Manager) CaughtUp(ctx context.Context) (bool, error) {
 	}), nil
 }
 
-// Reach returns the driver that has a VirtualMachine's VM, and the VM's owner mark.
-func (m *Manager) Reach(ctx context.Context, key client.ObjectKey) (driver.Driver, *driverv1.Owner, error) {
+// Reach returns the way to a VirtualMachine's VM.
+func (m *Manager) Reach(ctx context.Context, key client.ObjectKey) (target login.Target, err error) {
 	var vm api.VirtualMachine
 	if err := m.manager.GetAPIReader().Get(ctx, key, &vm); err != nil {
-		return nil, nil, err
+		return target, err
 	}
-	return m.reach(ctx, &vm)
+	if target.Driver, target.Owner, err = m.reach(ctx, &vm); err == nil {
+		target.Keys, err = m.keyring.Keys(ctx, target.Owner)
+	}
+	return target, err
+}
+
+// Upload gives the file of a VMImage to one of the Providers that its status lists.
+func (m *Manager) Upload(ctx context.Context, key client.ObjectKey, providerName string, content io.Reader) error {
+	var image api.VMImage
+	if err := m.manager.GetAPIReader().Get(ctx, key, &image); err != nil {
+		return err
+	}
+	wanted, loadErr := images.Load(ctx, m.resolver, &image)
+	providers, listErr := m.resolver.Providers(ctx, key.Namespace)
+	if err := errors.Join(loadErr, listErr); err != nil {
+		return err
+	}
+	i := slices.IndexFunc(providers, func(p *api.Provider) bool { return refs.NameOf(p, key.Namespace) == providerName })
+	if i < 0 {
+		return driver.Errorf(driver.ErrInvalid, "no Provider %.300q serves the namespace %s", providerName, key.Namespace)
+	}
+	d, err := m.pool.Open(ctx, providers[i])
+	if err != nil {
+		return err
+	}
+	service, err := driver.Service[driver.Images](d)
+	if err != nil {
+		return err
+	}
+	return service.UploadImage(ctx, wanted.Image, content)
 }
 
 func (m *Manager) reach(ctx context.Context, vm *api.VirtualMachine) (driver.Driver, *driverv1.Owner, error) {

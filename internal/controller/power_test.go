@@ -95,9 +95,13 @@ func TestAChangeWaitsForOneRestart(t *testing.T) {
 	w := newWorld(t)
 	vm := w.running("web")
 	w.patch(w.stock("c"), "spec: {memory: 2Gi}")
-	got := awaitStatus(w, vm, "RestartRequired", func(s api.VirtualMachineStatus) bool {
+	awaitStatus(w, vm, "RestartRequired", func(s api.VirtualMachineStatus) bool {
 		return meta.IsStatusConditionTrue(s.Conditions, api.ConditionRestartRequired)
 	})
+	w.patch(vm, "spec: {resources: {gpu: {count: 1, type: virtio, memory: 512}}}")
+	w.await(vm, "Ready")
+	got := w.status(vm)
+	check.That(t, got.CurrentResources.GPU == nil && got.LastReconfigureTime == nil, "the status is %+v", got)
 	check.Contains(t, meta.FindStatusCondition(got.Conditions, api.ConditionRestartRequired).Message, "spec.memory of VMClass c")
 	check.Equal(t, *got.CurrentResources.MemoryMiB, 1024)
 
@@ -105,6 +109,8 @@ func TestAChangeWaitsForOneRestart(t *testing.T) {
 	w.awaitBoot(vm, "vm-1-boot-2")
 	got = w.status(vm)
 	check.Equal(t, *got.CurrentResources.MemoryMiB, 2048)
+	check.Equal(t, got.CurrentResources.GPU, &api.GPUConfig{Count: 1, Type: "virtio", Memory: new(int64(512))})
+	check.That(t, got.LastReconfigureTime != nil, "no time in %+v", got)
 	check.Equal(t, meta.FindStatusCondition(got.Conditions, api.ConditionRestartRequired), nil)
 
 	// A restore from a backup brings the annotation back, and no status.

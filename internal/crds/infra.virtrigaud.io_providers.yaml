@@ -259,6 +259,50 @@ spec:
                     - message: must be a duration such as 90s or 1h30m
                       rule: duration(self) >= duration('0s')
                 type: object
+              hostDevices:
+                description: Devices of the host that VMs may ask for, by name, in
+                  hostDevices or as a GPU's type.
+                items:
+                  description: HostDevice is a device that one VM at a time may have.
+                  properties:
+                    disk:
+                      description: Path of a block device, best one in /dev/disk/by-id.
+                        Its data outlives the VM.
+                      maxLength: 4096
+                      pattern: ^/
+                      type: string
+                    name:
+                      description: What VMs call it. Devices that are as good as one
+                        another may share a name.
+                      maxLength: 63
+                      pattern: ^[a-zA-Z0-9_-]+$
+                      type: string
+                    namespaces:
+                      description: Namespaces besides the Provider's own whose VMs
+                        may have it.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 64
+                      type: array
+                    pci:
+                      description: Address of a PCI device that is bound to vfio-pci,
+                        such as 0000:01:00.0.
+                      pattern: ^([0-9a-fA-F]{4}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]$
+                      type: string
+                    usb:
+                      description: Vendor and product of a USB device, such as 1050:0407.
+                      pattern: ^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give one of pci, usb and disk
+                    rule: '[has(self.pci), has(self.usb), has(self.disk)].exists_one(given,
+                      given)'
+                maxItems: 256
+                type: array
               insecureSkipVerify:
                 default: false
                 description: Accept any TLS certificate from the hypervisor.

@@ -69,7 +69,8 @@ spec:
                 description: The boot disk.
                 properties:
                   iops:
-                    description: Cap on operations per second.
+                    description: Cap on operations per second, for each disk of the
+                      VM.
                     format: int32
                     maximum: 100000
                     minimum: 100
@@ -139,7 +140,8 @@ spec:
                     type: boolean
                   hyperThreadingPolicy:
                     default: auto
-                    description: Whether vCPUs may share a core. Only require is binding.
+                    description: 'Whether vCPUs may share a core. Only require is
+                      binding: the guest sees two threads on each.'
                     enum:
                     - auto
                     - prefer
@@ -223,7 +225,7 @@ spec:
                         type: string
                       requireEncryption:
                         default: false
-                        description: Refuse to run unencrypted.
+                        description: Never run unencrypted. It implies enabled.
                         type: boolean
                     type: object
                   secureBoot:

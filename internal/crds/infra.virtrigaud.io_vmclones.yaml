@@ -329,7 +329,8 @@ spec:
                             description: The config itself.
                             type: string
                           secretRef:
-                            description: Secret that holds it.
+                            description: Secret that holds it under ignition, config.ign,
+                              userdata or user-data, or as its only key.
                             properties:
                               name:
                                 description: Name of the object.

@@ -149,11 +149,13 @@ spec:
                 description: How to bring it onto a Provider.
                 properties:
                   force:
-                    description: Import again although the image is there.
+                    description: Import again, once for each edit of the spec, although
+                      the image is there.
                     type: boolean
                   onMissing:
                     default: Import
-                    description: What to do where the image is absent.
+                    description: 'What to do where the image is absent: download it,
+                      fail, or wait for its file.'
                     enum:
                     - Import
                     - Fail
@@ -180,11 +182,12 @@ spec:
                         type: boolean
                       enableDeltaSync:
                         default: false
-                        description: Fetch only what changed when the source does.
+                        description: With force, fetch the source only if it has changed.
                         type: boolean
                       removeUnusedSpace:
                         default: false
-                        description: Drop blocks that hold only zeros.
+                        description: Store no block that holds only zeros. It overrides
+                          preallocation.
                         type: boolean
                     type: object
                   retries:
@@ -364,7 +367,8 @@ spec:
                                 description: Key of the private key.
                                 type: string
                               secretRef:
-                                description: Secret that holds it.
+                                description: Secret that holds it. If that has a ca.crt,
+                                  servers that it signs are trusted too.
                                 properties:
                                   name:
                                     description: Name of the object.
@@ -428,7 +432,8 @@ spec:
                         type: string
                       format:
                         default: qcow2
-                        description: Format of the file. It is never guessed.
+                        description: Format of the file, after any decompression.
+                          Content of another format is refused.
                         enum:
                         - qcow2
                         - raw
@@ -449,7 +454,8 @@ spec:
                         maxLength: 255
                         type: string
                       url:
-                        description: A file to download.
+                        description: A file to download, if path is empty or names
+                          no file.
                         pattern: ^(https?|ftp)://.*
                         type: string
                     type: object
@@ -492,7 +498,8 @@ spec:
                     properties:
                       format:
                         default: qcow2
-                        description: Format of the disk inside.
+                        description: Format of the disk inside. The default takes
+                          any format that the content shows.
                         enum:
                         - qcow2
                         - raw
@@ -520,6 +527,31 @@ spec:
                         type: object
                     required:
                     - image
+                    type: object
+                  upload:
+                    description: A file that a client sends, as drover image import
+                      does.
+                    properties:
+                      checksum:
+                        description: 'Digest that the file must have: SHA-256, unless
+                          a prefix such as sha512: names another.'
+                        minLength: 1
+                        type: string
+                      format:
+                        description: Format of the file; if empty, the one that its
+                          content shows.
+                        enum:
+                        - qcow2
+                        - raw
+                        - vmdk
+                        - vhd
+                        - vhdx
+                        - iso
+                        - ova
+                        - ovf
+                        type: string
+                    required:
+                    - checksum
                     type: object
                   vsphere:
                     description: A template, library item or OVA for vSphere.

@@ -185,6 +185,69 @@ spec:
                   spec:
                     description: Their spec.
                     properties:
+                      bootDisk:
+                        description: Settings of the boot disk that override the class.
+                        properties:
+                          sizeGiB:
+                            description: Its size. An image that is larger keeps its
+                              own. It can grow and never shrink.
+                            format: int32
+                            maximum: 65536
+                            minimum: 1
+                            type: integer
+                        type: object
+                      bootOrder:
+                        description: What the firmware tries to boot, in order. Unset
+                          is the boot disk and then the CD drives.
+                        items:
+                          description: BootDevice is a kind of device to boot from.
+                          enum:
+                          - Disk
+                          - CDROM
+                          - Network
+                          maxLength: 16
+                          type: string
+                        maxItems: 3
+                        type: array
+                        x-kubernetes-validations:
+                        - message: name each kind of device once
+                          rule: self.all(a, self.exists_one(b, a == b))
+                      cdroms:
+                        description: CD drives, matched by name.
+                        items:
+                          description: CDROM is one CD drive.
+                          properties:
+                            imageRef:
+                              description: The VMImage in the drive. Removing it ejects
+                                the disc.
+                              properties:
+                                name:
+                                  description: Name of the object.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                                namespace:
+                                  description: Namespace of the object; the referrer's
+                                    own if empty.
+                                  maxLength: 63
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            name:
+                              description: Name of the drive within this VM.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 4
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
                       classRef:
                         description: The VMClass that gives size and hardware.
                         properties:
@@ -282,9 +345,26 @@ spec:
                           type: object
                         maxItems: 20
                         type: array
+                      hostDevices:
+                        description: Devices of the host that the VM has to itself.
+                        items:
+                          description: HostDeviceRef asks for a device of the host.
+                          properties:
+                            name:
+                              description: A name in the Provider's hostDevices. List
+                                it twice to get two devices of that name.
+                              maxLength: 63
+                              pattern: ^[a-zA-Z0-9_-]+$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 16
+                        type: array
                       imageRef:
-                        description: The VMImage that the boot disk starts from. Changing
-                          it later replaces nothing.
+                        description: |-
+                          The VMImage that the boot disk starts from. Changing it later replaces nothing. With neither this nor
+                          importedDisk the boot disk starts blank, for an installer.
                         properties:
                           name:
                             description: Name of the object.
@@ -301,10 +381,12 @@ spec:
                         - name
                         type: object
                       importedDisk:
-                        description: An existing disk to boot from.
+                        description: An existing disk that the boot disk starts as
+                          a copy of. Changing it later replaces nothing.
                         properties:
                           diskID:
-                            description: What the Provider calls it.
+                            description: What the Provider calls it. On QEMU it is
+                              the file ID.FORMAT in the import directory.
                             maxLength: 253
                             minLength: 1
                             type: string
@@ -378,7 +460,7 @@ spec:
                             - message: must be a duration such as 90s or 1h30m
                               rule: duration(self) >= duration('0s')
                           postStart:
-                            description: Runs once the guest is up.
+                            description: Runs once the guest is up, after each power-on.
                             properties:
                               exec:
                                 description: Run a command in the guest.
@@ -436,7 +518,8 @@ spec:
                                 type: object
                             type: object
                           preStop:
-                            description: Runs before the guest is shut down.
+                            description: Runs before the guest is shut down or a running
+                              VM is deleted, within gracefulShutdownTimeout.
                             properties:
                               exec:
                                 description: Run a command in the guest.
@@ -806,7 +889,9 @@ spec:
                                 description: The config itself.
                                 type: string
                               secretRef:
-                                description: Secret that holds it.
+                                description: Secret that holds it under ignition,
+                                  config.ign, userdata or user-data, or as its only
+                                  key.
                                 properties:
                                   name:
                                     description: Name of the object.

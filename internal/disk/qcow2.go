@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/drover-vm/drover/internal/tool"
 )
@@ -46,50 +48,23 @@ func readHeader(r io.ReaderAt) (header, error) {
 	return h, err
 }
 
-// VirtualSize is the size that a guest sees in one of our own qcow2 files. It takes no lock, so the VM may run.
+// FormatOf is the format of one of our own files, which its name tells: qcow2 or raw.
+func FormatOf(path string) string { return strings.TrimPrefix(filepath.Ext(path), ".") }
+
+// VirtualSize is the size that a guest sees in one of our own files. It takes no lock, so the VM may run.
 func VirtualSize(path string) (uint64, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return 0, err
 	}
 	defer f.Close()
+	if FormatOf(path) == "raw" {
+		size, err := f.Seek(0, io.SeekEnd)
+		return uint64(size), err
+	}
 	h, err := readHeader(f)
 	if err == nil && h.Magic != qcow2Magic {
 		err = fmt.Errorf("%s is damaged: it has no qcow2 header", path)
 	}
 	return h.Size, err
-}
-
-// Gate returns why a foreign image must not be handed to qemu-img as format, or nil. It reads the header itself,
-// because even `qemu-img info` has opened the host files that an image names.
-func Gate(image io.ReaderAt, length int64, format string) error {
-	h, err := readHeader(image)
-	if err != nil {
-		return err
-	}
-	isQcow2, size := h.Magic == qcow2Magic, uint64(length)
-	if isQcow2 {
-		size = h.Size
-	}
-	switch {
-	case format != "raw" && format != "qcow2":
-		return fmt.Errorf("its format is %q, and only qcow2 and raw can be read", format)
-	case length == 0:
-		return errors.New("it is empty")
-	case format == "raw" && isQcow2:
-		return errors.New("it is a qcow2 file; set format to qcow2")
-	case format == "qcow2" && !isQcow2:
-		return errors.New("it is not a qcow2 file; if it is a plain disk, set format to raw")
-	case size > MaxBytes:
-		return fmt.Errorf("it holds a disk of %d GiB, and the limit is %d", size>>30, MaxBytes>>30)
-	case !isQcow2:
-		return nil
-	case h.BackingOffset != 0:
-		return errors.New("it refers to a backing file; flatten it with qemu-img convert")
-	case h.Version >= 3 && h.Incompatible&externalDataFile != 0:
-		return errors.New("it refers to an external data file; flatten it with qemu-img convert")
-	case h.Encryption != 0:
-		return errors.New("it is encrypted; decrypt it with qemu-img convert")
-	}
-	return nil
 }

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -30,6 +31,12 @@ type Volume struct {
 	Owner  Mark `json:"owner"`
 	// Layers are paths from the volume's directory, so that the whole tree can be moved. The lowest comes first.
 	Layers []string `json:"layers"`
+	// ImageBytes is the size of the image that it was made from.
+	ImageBytes uint64 `json:"imageBytes,omitempty"`
+	// Preallocation is falloc or full for a volume that holds all its space, and otherwise empty.
+	Preallocation string `json:"preallocation,omitempty"`
+	// Key is the path, from the volume's directory, of the passphrase of a volume that is encrypted.
+	Key string `json:"key,omitempty"`
 
 	dir string
 }
@@ -37,23 +44,19 @@ type Volume struct {
 // Top is the path of the writable layer.
 func (v *Volume) Top() string { return filepath.Join(v.dir, v.Layers[len(v.Layers)-1]) }
 
-// Whole returns an error that matches fs.ErrNotExist if a layer is gone.
+// Whole returns an error that matches fs.ErrNotExist if a layer or the key is gone.
 func (v *Volume) Whole() error {
-	for _, layer := range v.Layers {
-		if _, err := os.Stat(filepath.Join(v.dir, layer)); err != nil {
+	for _, file := range append([]string{v.Key}, v.Layers...) {
+		if _, err := os.Stat(filepath.Join(v.dir, file)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// SizeFor is the size that a request for size leads to, as a volume is never smaller than what it is built on.
-func (v *Volume) SizeFor(size uint64) (uint64, error) {
-	if len(v.Layers) == 1 {
-		return size, nil
-	}
-	base, err := VirtualSize(filepath.Join(v.dir, v.Layers[0]))
-	return max(size, base), err
+// SizeFor is the size that a request for size leads to, as a volume is never smaller than its image.
+func (v *Volume) SizeFor(size uint64) uint64 {
+	return max(size, v.ImageBytes)
 }
 
 // Grow brings the volume, which no VM may have open, to at least size.
@@ -62,7 +65,11 @@ func (v *Volume) Grow(ctx context.Context, size uint64) error {
 	if err != nil || actual >= size {
 		return err
 	}
-	_, err = QemuImg.Run(ctx, "", "resize", "-f", "qcow2", v.Top(), strconv.FormatUint(size, 10))
+	args, top := []string{"resize", "--preallocation", cmp.Or(v.Preallocation, "off")}, "driver=qcow2,file.filename="+filepath.Base(v.Top())
+	if v.Key != "" {
+		args, top = append(args, "--object", "secret,id=key,file="+v.Key), top+",encrypt.key-secret=key"
+	}
+	_, err = QemuImg.Run(ctx, v.dir, append(args, "--image-opts", top, strconv.FormatUint(size, 10))...)
 	return err
 }
 
@@ -70,6 +77,8 @@ func (v *Volume) Grow(ctx context.Context, size uint64) error {
 type Store struct {
 	Dir     string
 	Scratch durable.Scratch
+	// Keys is a directory beside Dir, so that it can be kept on other storage and out of the disks' backups.
+	Keys string
 }
 
 var volumeID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9-]{0,63}$`)
@@ -97,41 +106,26 @@ func (s Store) Open(id string) (*Volume, error) {
 	return v, nil
 }
 
-// Create makes a volume of at least size on the image at base, or a blank one if that is empty.
-// It appears whole, marked and flushed, or not at all.
-func (s Store) Create(ctx context.Context, id string, owner Mark, base string, size uint64) error {
-	if !ValidID(id) {
-		return fmt.Errorf("%q is not a volume ID", id)
-	}
-	const top = "0.qcow2"
-	v := &Volume{Format: volumeFormat, Owner: owner, Layers: []string{top}, dir: filepath.Join(s.Dir, id)}
-	args := []string{"create", "-f", "qcow2"}
-	if base != "" {
-		below, err := filepath.Rel(v.dir, base)
-		if err != nil {
-			return err
-		}
-		v.Layers = []string{below, top}
-		args = append(args, "-u", "-b", below, "-F", "qcow2")
-	}
-	size, err := v.SizeFor(size)
-	if err != nil {
+// Remove destroys a volume, if it exists. The key goes last: a volume is never without it.
+func (s Store) Remove(id string) error {
+	if err := s.Scratch.Discard(filepath.Join(s.Dir, id)); err != nil {
 		return err
 	}
-	meta, err := json.MarshalIndent(v, "", "  ")
-	if err != nil {
-		return err
-	}
-	return s.Scratch.Build(v.dir, func(dir string) error {
-		if _, err := QemuImg.Run(ctx, dir, append(args, top, strconv.FormatUint(size, 10))...); err != nil {
-			return err
-		}
-		return os.WriteFile(filepath.Join(dir, "volume.json"), meta, 0o600)
-	})
+	return s.removeKeys("*." + id)
 }
 
-// Remove destroys a volume, if it exists.
-func (s Store) Remove(id string) error { return s.Scratch.Discard(filepath.Join(s.Dir, id)) }
+// Layers returns every layer of every volume, or an error if one cannot be read.
+func (s Store) Layers() (layers []string, _ error) {
+	entries, err := os.ReadDir(s.Dir)
+	for _, entry := range entries {
+		v, err := s.Open(entry.Name())
+		if err != nil {
+			return nil, err
+		}
+		layers = append(layers, v.Layers...)
+	}
+	return layers, err
+}
 
 // Owned returns the IDs of the volumes that have owner's mark. One whose mark cannot be read may be anyone's.
 func (s Store) Owned(owner Mark) (ids []string, _ error) {
@@ -153,5 +147,8 @@ func (s Store) RemoveOwned(owner Mark) error {
 	for _, id := range ids {
 		err = errors.Join(err, s.Remove(id))
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return s.removeKeys(owner.digest() + ".*")
 }

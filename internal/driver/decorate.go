@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"errors"
+	"io"
 	"time"
 
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -79,12 +80,39 @@ func (d decorated) Delete(ctx context.Context, owner *driverv1.Owner) error {
 	return d.around(ctx, "Delete", func(ctx context.Context) error { return d.Driver.Delete(ctx, owner) })
 }
 
+func withImages[T any](ctx context.Context, d decorated, method string, call func(context.Context, Images) (T, error)) (T, error) {
+	return intercept(ctx, d, method, func(ctx context.Context) (result T, _ error) {
+		images, err := Service[Images](d.Driver)
+		if err != nil {
+			return result, err
+		}
+		return call(ctx, images)
+	})
+}
+
 func (d decorated) PrepareImage(ctx context.Context, image *driverv1.Image) (*driverv1.ImageState, error) {
-	images, err := Service[Images](d.Driver)
-	if err != nil {
-		return nil, err
-	}
-	return intercept(ctx, d, "PrepareImage", func(ctx context.Context) (*driverv1.ImageState, error) {
+	return withImages(ctx, d, "PrepareImage", func(ctx context.Context, images Images) (*driverv1.ImageState, error) {
 		return images.PrepareImage(ctx, image)
 	})
+}
+
+func (d decorated) ListImages(ctx context.Context) ([]*driverv1.ImageRef, error) {
+	return withImages(ctx, d, "ListImages", func(ctx context.Context, images Images) ([]*driverv1.ImageRef, error) {
+		return images.ListImages(ctx)
+	})
+}
+
+func (d decorated) ReleaseImages(ctx context.Context, refs []*driverv1.ImageRef) error {
+	_, err := withImages(ctx, d, "ReleaseImages", func(ctx context.Context, images Images) (any, error) {
+		return nil, images.ReleaseImages(ctx, refs)
+	})
+	return err
+}
+
+func (d decorated) UploadImage(ctx context.Context, image *driverv1.Image, content io.Reader) error {
+	images, err := Service[Images](d.Driver)
+	if err != nil {
+		return err
+	}
+	return images.UploadImage(ctx, image, content)
 }

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"net"
 
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
@@ -33,20 +34,39 @@ type Driver interface {
 
 // Images is the service behind CAPABILITY_IMAGES.
 type Images interface {
-	// PrepareImage never waits for the work that it starts: the watch sends an event when that ends.
+	// PrepareImage never waits for the work that it starts: the watch sends an event when that ends. It fails with
+	// ErrNotFound for an image that is absent and that it cannot or may not fetch.
 	PrepareImage(ctx context.Context, image *driverv1.Image) (*driverv1.ImageState, error)
+	// UploadImage returns once content has been prepared as image.
+	UploadImage(ctx context.Context, image *driverv1.Image, content io.Reader) error
+	// ListImages names every object for which an image is kept or being prepared.
+	ListImages(ctx context.Context) ([]*driverv1.ImageRef, error)
+	// ReleaseImages forgets these objects, and then removes all content that no object and no VM needs.
+	ReleaseImages(ctx context.Context, refs []*driverv1.ImageRef) error
 }
 
 // Guest is the service behind CAPABILITY_GUEST.
 type Guest interface {
-	// Exec returns the command's exit code. An error means that it did not run, or that its outcome is unknown.
+	// Exec returns the command's exit code. ErrUnavailable means that the agent does not answer and nothing ran; any
+	// other error that the command did not run, or that its outcome is unknown.
 	Exec(ctx context.Context, owner *driverv1.Owner, command []string, streams Streams) (int, error)
+	// Dial connects to a TCP port of the guest, and fails with ErrUnavailable if nothing answers there. ctx bounds only
+	// the connecting.
+	Dial(ctx context.Context, owner *driverv1.Owner, port uint16) (Conn, error)
+}
+
+// Conn is a connection into a guest.
+type Conn interface {
+	net.Conn
+	CloseWrite() error
 }
 
 // Console is the service behind CAPABILITY_CONSOLE.
 type Console interface {
 	// Attach joins the serial console until in ends or the VM stops.
 	Attach(ctx context.Context, owner *driverv1.Owner, in io.Reader, out io.Writer) error
+	// Screen carries the VNC protocol to and from the VM's display, likewise.
+	Screen(ctx context.Context, owner *driverv1.Owner, in io.Reader, out io.Writer) error
 	// Log copies what the console has shown and, with follow, what it shows until ctx ends or the VM is deleted.
 	Log(ctx context.Context, owner *driverv1.Owner, follow bool, out io.Writer) error
 }
@@ -79,6 +99,16 @@ type Config struct {
 	// Accelerator is unspecified for an automatic choice.
 	Accelerator  driverv1.Accelerator
 	AllowedPaths []string
+	HostDevices  []HostDevice
+}
+
+// HostDevice is a device that a Provider offers.
+type HostDevice struct {
+	Name string
+	// One of these is set. PCI has its domain, and both IDs are in lower case.
+	PCI, USB, Disk string
+	// Namespaces are those whose VMs may have it.
+	Namespaces []string
 }
 
 // Opener starts a driver. ctx bounds only the start.
@@ -86,6 +116,11 @@ type Opener func(ctx context.Context, config Config) (Driver, error)
 
 // Slot is the place that an owner's namespace and name take on a hypervisor. One VM at most has it, whatever its ID.
 func Slot(owner *driverv1.Owner) string { return digest(owner.GetNamespace(), owner.GetName()) }
+
+// ImageKey returns 32 hex digits that stand for ref.
+func ImageKey(ref *driverv1.ImageRef) string {
+	return digest(ref.GetNamespace(), ref.GetName(), fmt.Sprint(ref.GetOfVm()))
+}
 
 // Derive returns 32 hex digits that depend on the whole of an owner mark and on what they are for.
 func Derive(owner *driverv1.Owner, purpose string) string {

@@ -21,6 +21,8 @@ var (
 	ErrUnsupported = errors.New("unsupported")
 	// ErrBusy means that something else is using the VM.
 	ErrBusy = errors.New("busy")
+	// ErrUnderWay means that work which the call needs goes on in the background. Repeating the call finishes it.
+	ErrUnderWay = errors.New("under way")
 	// ErrExhausted means that the host is short of memory, disk or a port.
 	ErrExhausted = errors.New("exhausted")
 	// ErrUnavailable means that the hypervisor or guest cannot be used at present.

@@ -59,11 +59,11 @@ func (f *Feed) Gone(owner *driverv1.Owner) {
 	}
 }
 
-// Image tells watchers that work on an image has ended.
+// Image tells watchers that work on an image has moved on or ended.
 func (f *Feed) Image(ref *driverv1.ImageRef) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.broadcast(ref.GetNamespace()+"/"+ref.GetName(), &driverv1.Event{Kind: &driverv1.Event_Image{Image: ref}})
+	f.broadcast(ImageKey(ref), &driverv1.Event{Kind: &driverv1.Event_Image{Image: ref}})
 }
 
 func (f *Feed) broadcast(key string, event *driverv1.Event) {

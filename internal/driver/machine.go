@@ -2,6 +2,7 @@ package driver
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -20,13 +21,11 @@ func Shrink(i int, wanted, actual uint64) *driverv1.Finding {
 		"the disk has %d MiB and cannot shrink to %d MiB; ask for at least its present size", actual>>20, wanted>>20)
 }
 
-// RestartFields lists where a running VM, started as booted, departs from wanted, for a driver that changes
-// nothing live.
+// RestartFields lists where a running VM, which has what booted says, departs from wanted. An Ignition
+// config is left out: a guest reads it at its first boot, and no restart changes that.
 func RestartFields(booted, wanted *driverv1.Machine) []string {
-	sameDisk := func(a, b *driverv1.Volume) bool {
-		return a.GetId() == b.GetId() && a.GetSizeBytes() == b.GetSizeBytes()
-	}
 	sameNic := func(a, b *driverv1.Nic) bool { return proto.Equal(a, b) }
+	was, is := booted.GetPlatform(), wanted.GetPlatform()
 	var fields []string
 	for _, f := range []struct {
 		name string
@@ -34,14 +33,76 @@ func RestartFields(booted, wanted *driverv1.Machine) []string {
 	}{
 		{"cpus", booted.GetCpus() == wanted.GetCpus()},
 		{"memory_mib", booted.GetMemoryMib() == wanted.GetMemoryMib()},
-		{"disks", slices.EqualFunc(booted.GetDisks(), wanted.GetDisks(), sameDisk)},
+		{"disks[0]", SameDisk(booted.GetDisks()[0], wanted.GetDisks()[0])},
+		{"disks", sameSet(booted.GetDisks()[1:], wanted.GetDisks()[1:], SameDisk)},
 		{"nics", slices.EqualFunc(booted.GetNics(), wanted.GetNics(), sameNic)},
 		{"cloud_init.user_data", slices.Equal(booted.GetCloudInit().GetUserData(), wanted.GetCloudInit().GetUserData())},
 		{"cloud_init.meta_data", slices.Equal(booted.GetCloudInit().GetMetaData(), wanted.GetCloudInit().GetMetaData())},
+		{"platform.uefi", was.GetUefi() == is.GetUefi()},
+		{"platform.secure_boot", was.GetSecureBoot() == is.GetSecureBoot()},
+		{"platform.tpm", was.GetTpm() == is.GetTpm()},
+		{"platform.iommu", was.GetIommu() == is.GetIommu()},
+		{"platform.nested_virtualization", was.GetNestedVirtualization() == is.GetNestedVirtualization()},
+		{"platform.vbs", was.GetVbs() == is.GetVbs()},
+		{"platform.cpu_hot_add", was.GetCpuHotAdd() == is.GetCpuHotAdd()},
+		{"platform.memory_hot_add", was.GetMemoryHotAdd() == is.GetMemoryHotAdd()},
+		{"platform.hyper_threading", was.GetHyperThreading() == is.GetHyperThreading()},
+		{"limits", proto.Equal(booted.GetLimits(), wanted.GetLimits())},
+		{"cdroms", sameSet(booted.GetCdroms(), wanted.GetCdroms(), func(a, b *driverv1.Cdrom) bool { return proto.Equal(a, b) })},
+		{"boot_order", slices.Equal(booted.GetBootOrder(), wanted.GetBootOrder())},
+		{"host_devices", slices.Equal(booted.GetHostDevices(), wanted.GetHostDevices())},
+		{"gpus", proto.Equal(booted.GetGpus(), wanted.GetGpus())},
+		{"extra_config", maps.Equal(booted.GetExtraConfig(), wanted.GetExtraConfig())},
 	} {
 		if !f.same {
 			fields = append(fields, f.name)
 		}
 	}
 	return fields
+}
+
+// SameDisk says whether a guest would see no difference.
+func SameDisk(a, b *driverv1.Volume) bool {
+	return a.GetId() == b.GetId() && a.GetSizeBytes() == b.GetSizeBytes() && a.GetMedium() == b.GetMedium() &&
+		a.GetIops() == b.GetIops() && proto.Equal(a.GetScsi(), b.GetScsi())
+}
+
+func sameSet[T any](as, bs []T, same func(a, b T) bool) bool {
+	return len(as) == len(bs) && !slices.ContainsFunc(as, func(a T) bool {
+		return !slices.ContainsFunc(bs, func(b T) bool { return same(a, b) })
+	})
+}
+
+// Inherit returns m with what is read only once filled in from old, the VM's last Machine, which may be nil.
+func Inherit(m, old *driverv1.Machine) *driverv1.Machine {
+	if m = proto.CloneOf(m); old == nil {
+		return m
+	}
+	m.Windows = old.GetWindows()
+	for _, disk := range m.GetDisks() {
+		for _, was := range old.GetDisks() {
+			if was.GetId() == disk.GetId() {
+				disk.ImageId, disk.ImageName = was.GetImageId(), was.GetImageName()
+			}
+		}
+	}
+	for _, drive := range m.GetCdroms() {
+		for _, was := range old.GetCdroms() {
+			if was.GetName() == drive.GetName() && was.GetImageName() == drive.GetImageName() {
+				drive.ImageId = was.GetImageId()
+			}
+		}
+	}
+	return m
+}
+
+// Media is State.media for m.
+func Media(m *driverv1.Machine) map[string]string {
+	media := map[string]string{}
+	for _, drive := range m.GetCdroms() {
+		if drive.GetImageName() != "" {
+			media[drive.GetName()] = drive.GetImageName()
+		}
+	}
+	return media
 }

@@ -17,7 +17,7 @@ func WriteFile(path string, data []byte) error {
 	if err := renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600)); err != nil {
 		return err
 	}
-	return flush(dir)
+	return Flush(dir)
 }
 
 // Publish flushes the file or directory tree at staged, and then renames it to path.
@@ -26,7 +26,7 @@ func Publish(staged, path string) error {
 		if err != nil {
 			return err
 		}
-		return flush(p)
+		return Flush(p)
 	})
 	if err != nil {
 		return err
@@ -34,7 +34,7 @@ func Publish(staged, path string) error {
 	if err := os.Rename(staged, path); err != nil {
 		return err
 	}
-	return flush(filepath.Dir(path))
+	return Flush(filepath.Dir(path))
 }
 
 // Scratch is a directory for things half made or half removed. What a crash leaves there is garbage.
@@ -73,10 +73,11 @@ func (s Scratch) Discard(path string) error {
 	if err := os.Rename(path, trash); err != nil {
 		return err
 	}
-	return errors.Join(flush(filepath.Dir(path)), os.RemoveAll(trash))
+	return errors.Join(Flush(filepath.Dir(path)), os.RemoveAll(trash))
 }
 
-func flush(path string) error {
+// Flush writes one file or directory to disk.
+func Flush(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err

@@ -1,11 +1,13 @@
-// Package gateway serves a VM's streams as the aggregated API subresources.drover.dev. It knows the driver interface,
-// and no controller or hypervisor.
+// Package gateway serves VMs' streams and images' uploads as the aggregated API subresources.drover.dev. It knows the
+// driver interface, and no controller or hypervisor.
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"strconv"
 
@@ -16,32 +18,43 @@ import (
 	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
 
 	"github.com/drover-vm/drover/internal/driver"
-	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+	"github.com/drover-vm/drover/internal/login"
 )
 
 // GroupVersion is the API that the gateway serves.
 var GroupVersion = schema.GroupVersion{Group: "subresources.drover.dev", Version: "v1alpha1"}
 
-// The subresources of virtualmachines. They have the names of a Pod's, which are the ones that the API server lets
-// run for as long as they like.
+// The subresources of virtualmachines, and the one of vmimages. They have the names of a Pod's, which are the ones
+// that the API server lets run for as long as they like.
 const (
-	Exec   = "exec"
-	Attach = "attach"
-	Log    = "log"
+	Exec        = "exec"
+	Attach      = "attach"
+	PortForward = "portforward"
+	Log         = "log"
+	upload      = "proxy"
 )
 
-const resource = "virtualmachines"
+const resource, imageResource = "virtualmachines", "vmimages"
 
-// Path is where a VM's subresource is served.
-func Path(namespace, name, subresource string) string {
+func path(namespace, resource, name, subresource string) string {
 	return "/apis/" + GroupVersion.String() + "/namespaces/" + namespace + "/" + resource + "/" + name + "/" + subresource
 }
 
+// Path is where a VM's subresource is served.
+func Path(namespace, name, subresource string) string {
+	return path(namespace, resource, name, subresource)
+}
+
+// UploadPath is where the file of a VMImage is put.
+func UploadPath(namespace, name string) string { return path(namespace, imageResource, name, upload) }
+
 // Gateway is the API. It believes the identity headers of a request, so its listener must admit only the API
-// server's front proxy, which has also authorized the verb get.
+// server's front proxy, which has also authorized the verb that goes with the method: get, or update for an upload.
 type Gateway struct {
-	// Reach returns the driver that has a VirtualMachine's VM, and the VM's owner mark.
-	Reach   func(context.Context, types.NamespacedName) (driver.Driver, *driverv1.Owner, error)
+	// Reach returns the way to a VirtualMachine's VM.
+	Reach func(context.Context, types.NamespacedName) (login.Target, error)
+	// Upload gives a VMImage's file to a Provider.
+	Upload  func(_ context.Context, image types.NamespacedName, provider string, content io.Reader) error
 	Reviews authorizationv1.SubjectAccessReviewInterface
 }
 
@@ -49,71 +62,112 @@ type Gateway struct {
 func (g Gateway) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /apis/"+GroupVersion.String(), discovery)
-	for subresource, serve := range map[string]func(http.ResponseWriter, *http.Request) error{Exec: g.exec, Attach: g.attach, Log: g.log} {
-		mux.HandleFunc("GET "+Path("{namespace}", "{name}", subresource), func(w http.ResponseWriter, r *http.Request) {
+	route := func(pattern string, serve func(http.ResponseWriter, *http.Request) error) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			if err := serve(w, r); err != nil {
 				status := statusOf(err)
 				writeJSON(w, int(status.Code), status)
 			}
 		})
 	}
+	for subresource, serve := range map[string]func(http.ResponseWriter, *http.Request, login.Target) error{
+		Exec: exec, Attach: attach, PortForward: portForward, Log: log,
+	} {
+		route("GET "+Path("{namespace}", "{name}", subresource), func(w http.ResponseWriter, r *http.Request) error {
+			if subresource != Log {
+				if err := g.authorize(r, subresource); err != nil {
+					return err
+				}
+			}
+			target, err := g.Reach(r.Context(), keyOf(r))
+			if err != nil {
+				return err
+			}
+			return serve(w, r, target)
+		})
+	}
+	route("PUT "+UploadPath("{namespace}", "{name}"), func(_ http.ResponseWriter, r *http.Request) error {
+		return g.Upload(r.Context(), keyOf(r), r.URL.Query().Get("provider"), r.Body)
+	})
 	return mux
+}
+
+func keyOf(r *http.Request) types.NamespacedName {
+	return types.NamespacedName{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}
 }
 
 func discovery(w http.ResponseWriter, _ *http.Request) {
 	list := metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: GroupVersion.String()}
-	for _, name := range []string{Attach, Exec, Log} {
+	for _, name := range []string{Attach, Exec, Log, PortForward} {
 		verbs := []string{"create", "get"}
 		if name == Log {
 			verbs = []string{"get"}
 		}
 		list.APIResources = append(list.APIResources, metav1.APIResource{Name: resource + "/" + name, Namespaced: true, Kind: "VirtualMachine", Verbs: verbs})
 	}
+	list.APIResources = append(list.APIResources,
+		metav1.APIResource{Name: imageResource + "/" + upload, Namespaced: true, Kind: "VMImage", Verbs: []string{"update"}})
 	writeJSON(w, http.StatusOK, list)
 }
 
-// service returns the optional service S of the driver that has the request's VM.
-func service[S any](g Gateway, r *http.Request) (s S, _ *driverv1.Owner, _ error) {
-	d, owner, err := g.Reach(r.Context(), types.NamespacedName{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")})
-	if err == nil {
-		s, err = driver.Service[S](d)
-	}
-	return s, owner, err
-}
-
-func (g Gateway) exec(w http.ResponseWriter, r *http.Request) error {
-	if err := g.authorize(r, Exec); err != nil {
-		return err
-	}
-	guest, owner, err := service[driver.Guest](g, r)
+// exec finds a way in before it upgrades the connection, so that a conflict tells a client that nothing has run.
+func exec(w http.ResponseWriter, r *http.Request, target login.Target) error {
+	session, err := target.Open(r.Context(), isSet(r, "tty"))
 	if err != nil {
 		return err
 	}
-	stream(w, r, func(ctx context.Context, streams driver.Streams) (int, error) {
-		return guest.Exec(ctx, owner, r.URL.Query()["command"], streams)
+	defer session.Close()
+	stream(w, r, func(ctx context.Context, streams driver.Streams, sizes <-chan login.Size) (int, error) {
+		var terminal *login.Terminal
+		if isSet(r, "tty") {
+			terminal = &login.Terminal{Type: cmp.Or(r.URL.Query().Get("term"), "xterm"), Sizes: sizes}
+		}
+		return session.Run(ctx, r.URL.Query()["command"], streams, terminal)
 	})
 	return nil
 }
 
-func (g Gateway) attach(w http.ResponseWriter, r *http.Request) error {
-	if err := g.authorize(r, Attach); err != nil {
-		return err
-	}
+func attach(w http.ResponseWriter, r *http.Request, target login.Target) error {
 	if !isSet(r, "stdin") {
 		return apierrors.NewBadRequest("attach needs stdin=true; to watch only, follow the log")
 	}
-	console, owner, err := service[driver.Console](g, r)
+	console, err := driver.Service[driver.Console](target.Driver)
 	if err != nil {
 		return err
 	}
-	stream(w, r, func(ctx context.Context, streams driver.Streams) (int, error) {
-		return 0, console.Attach(ctx, owner, streams.In, streams.Out)
+	join := console.Attach
+	if isSet(r, "screen") {
+		join = console.Screen
+	}
+	stream(w, r, func(ctx context.Context, streams driver.Streams, _ <-chan login.Size) (int, error) {
+		return 0, join(ctx, target.Owner, streams.In, streams.Out)
 	})
 	return nil
 }
 
-func (g Gateway) log(w http.ResponseWriter, r *http.Request) error {
-	console, owner, err := service[driver.Console](g, r)
+// portForward carries one TCP connection as standard input and output.
+func portForward(w http.ResponseWriter, r *http.Request, target login.Target) error {
+	port, err := strconv.ParseUint(r.URL.Query().Get("port"), 10, 16)
+	if err != nil {
+		return apierrors.NewBadRequest("portforward needs a port from 1 to 65535")
+	}
+	guest, err := driver.Service[driver.Guest](target.Driver)
+	if err != nil {
+		return err
+	}
+	conn, err := guest.Dial(r.Context(), target.Owner, uint16(port))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	stream(w, r, func(ctx context.Context, streams driver.Streams, _ <-chan login.Size) (int, error) {
+		return 0, driver.Splice(ctx, conn, streams.In, streams.Out)
+	})
+	return nil
+}
+
+func log(w http.ResponseWriter, r *http.Request, target login.Target) error {
+	console, err := driver.Service[driver.Console](target.Driver)
 	if err != nil {
 		return err
 	}
@@ -121,7 +175,7 @@ func (g Gateway) log(w http.ResponseWriter, r *http.Request) error {
 	w.Header().Set("Content-Type", "text/plain")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	out := &flusher{w: w}
-	err = console.Log(r.Context(), owner, isSet(r, "follow"), out)
+	err = console.Log(r.Context(), target.Owner, isSet(r, "follow"), out)
 	if err != nil && out.wrote {
 		// Breaking the connection is the only way left to say that the log is not whole.
 		panic(http.ErrAbortHandler)

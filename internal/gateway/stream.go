@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/remotecommand"
 
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/login"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 
 // stream runs a session in the WebSocket protocol of `kubectl exec`, so that every Kubernetes client library speaks
 // it: each message starts with its channel's number, and the last is a Status.
-func stream(w http.ResponseWriter, r *http.Request, run func(context.Context, driver.Streams) (exitCode int, _ error)) {
+func stream(w http.ResponseWriter, r *http.Request, run func(context.Context, driver.Streams, <-chan login.Size) (exitCode int, _ error)) {
 	conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{
 		Subprotocols: []string{remotecommand.StreamProtocolV5Name, remotecommand.StreamProtocolV4Name},
 	})
@@ -40,19 +41,20 @@ func stream(w http.ResponseWriter, r *http.Request, run func(context.Context, dr
 	ctx, hangUp := context.WithCancel(r.Context())
 	defer hangUp()
 	in, feed := io.Pipe()
+	sizes := make(chan login.Size, 1)
 	if !isSet(r, "stdin") {
 		_ = feed.Close()
 	}
 	go func() {
 		defer hangUp()
 		// This read ends with the connection: cancelling it would cut off the final status.
-		feed.CloseWithError(receive(context.WithoutCancel(ctx), conn, feed))
+		feed.CloseWithError(receive(context.WithoutCancel(ctx), conn, feed, sizes))
 	}()
 	defer context.AfterFunc(ctx, func() { in.CloseWithError(ctx.Err()) })()
 
 	code, err := run(ctx, driver.Streams{
 		In: in, Out: channel(ctx, conn, remotecommand.StreamStdOut), Err: channel(ctx, conn, remotecommand.StreamStdErr),
-	})
+	}, sizes)
 	_ = in.Close()
 	if err != nil && r.Context().Err() != nil {
 		err = errShutdown
@@ -64,8 +66,8 @@ func stream(w http.ResponseWriter, r *http.Request, run func(context.Context, dr
 
 var errShutdown = driver.Errorf(driver.ErrUnavailable, "Drover is shutting down")
 
-// receive feeds standard input until the client leaves.
-func receive(ctx context.Context, conn *websocket.Conn, stdin io.WriteCloser) error {
+// receive feeds standard input, and keeps the terminal's latest size in sizes, until the client leaves.
+func receive(ctx context.Context, conn *websocket.Conn, stdin io.WriteCloser, sizes chan login.Size) error {
 	for {
 		_, message, err := conn.Read(ctx)
 		switch {
@@ -77,6 +79,15 @@ func receive(ctx context.Context, conn *websocket.Conn, stdin io.WriteCloser) er
 		case len(message) > 1 && message[0] == remotecommand.StreamStdIn:
 			// Input that nobody reads any more is dropped.
 			_, _ = stdin.Write(message[1:])
+		case len(message) > 1 && message[0] == remotecommand.StreamResize:
+			var size login.Size
+			if json.Unmarshal(message[1:], &size) == nil {
+				select {
+				case <-sizes:
+				default:
+				}
+				sizes <- size
+			}
 		}
 	}
 }

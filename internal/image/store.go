@@ -1,13 +1,13 @@
-// Package image keeps base images on a host: read-only qcow2 files named by the digest of their source. It knows the
-// driver package's errors, and no particular driver.
+// Package image keeps base images on a host: read-only files named by a digest of their source. It knows the driver
+// package's errors, and no particular driver.
 package image
 
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -15,23 +15,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 	"k8s.io/utils/clock"
 
-	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/durable"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
-const (
-	// receiptFormat is the version of a receipt. One of another version is as good as none.
-	receiptFormat = 1
-	// retryAfter is how long a failure that is not the image's own fault stands before the work is tried again.
-	retryAfter = 30 * time.Second
-	// parallelImports bounds the conversions that run at once.
-	parallelImports = 2
-)
+// parallelImports bounds the imports that run at once for one namespace, so that none holds up another's.
+const parallelImports = 2
 
 // Options configures a Store.
 type Options struct {
@@ -42,36 +36,30 @@ type Options struct {
 	// TinyCache is where the tiny guest is assembled.
 	TinyCache string
 	Clock     clock.PassiveClock
-	// Ended is told when work on an image ends, well or badly.
-	Ended func(*driverv1.ImageRef)
+	// RetryPause comes before the first retry of a download.
+	RetryPause time.Duration
+	// Changed is told when work on an image moves to another stage, or ends well or badly.
+	Changed func(*driverv1.ImageRef)
+	// InUse returns the IDs of the images that VMs need, or an error if it cannot be sure of them all.
+	InUse func() (map[string]bool, error)
 }
 
-// Store prepares images in the background.
+// Store prepares images in the background. It implements driver.Images.
 type Store struct {
 	Options
 
 	life    context.Context
 	end     context.CancelFunc
 	workers sync.WaitGroup
-	turns   chan struct{}
-	// publishing makes the test for an image and its arrival one step.
-	publishing sync.Mutex
 
+	// shelf is held while images come and go. It guards pins.
+	shelf sync.Mutex
+	pins  map[string]int
+
+	// mu is held while receipts change. tasks is keyed by driver.ImageKey, and turns by namespace.
 	mu    sync.Mutex
 	tasks map[string]*task
-}
-
-// receipt says which image a source gave, so that it is not read again until it changes.
-type receipt struct {
-	Format int    `json:"format"`
-	Stamp  string `json:"stamp"`
-	Digest string `json:"digest"`
-}
-
-type task struct {
-	stamp    string
-	err      error
-	failedAt time.Time
+	turns map[string]chan struct{}
 }
 
 // Open returns the store in options.Dir.
@@ -79,7 +67,7 @@ func Open(options Options) (*Store, error) {
 	if err := os.MkdirAll(filepath.Join(options.Dir, "receipts"), 0o700); err != nil {
 		return nil, err
 	}
-	s := &Store{Options: options, tasks: map[string]*task{}, turns: make(chan struct{}, parallelImports)}
+	s := &Store{Options: options, tasks: map[string]*task{}, turns: map[string]chan struct{}{}, pins: map[string]int{}}
 	s.life, s.end = context.WithCancel(context.Background())
 	return s, nil
 }
@@ -94,104 +82,164 @@ func (s *Store) Close() {
 
 var imageID = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
-// Path returns the file of a prepared image.
+// Path returns the file of a prepared image. Only a Pin or InUse keeps it there.
 func (s *Store) Path(id string) (string, error) {
-	if imageID.MatchString(id) {
-		if _, err := os.Stat(s.path(id)); !errors.Is(err, fs.ErrNotExist) {
-			return s.path(id), err
+	for _, format := range []string{"qcow2", "raw"} {
+		path := filepath.Join(s.Dir, id+"."+format)
+		if _, err := os.Stat(path); imageID.MatchString(id) && !errors.Is(err, fs.ErrNotExist) {
+			return path, err
 		}
 	}
 	return "", driver.Errorf(driver.ErrInvalid, "the image %q has not been prepared on this Provider", id)
 }
 
-func (s *Store) path(id string) string { return filepath.Join(s.Dir, id+".qcow2") }
+// specOf stands for all of image that bears on its content.
+func specOf(image *driverv1.Image) (string, error) {
+	spec := proto.CloneOf(image)
+	spec.Policy, spec.Login = nil, nil
+	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(spec)
+	return fmt.Sprintf("%x", sha256.Sum256(data)), err
+}
 
 // PrepareImage implements driver.Images.
 func (s *Store) PrepareImage(_ context.Context, image *driverv1.Image) (*driverv1.ImageState, error) {
+	findings := Inspect(image)
+	if len(findings.GetRefusals()) > 0 {
+		return &driverv1.ImageState{Findings: findings}, nil
+	}
 	src, err := s.source(image)
 	if err != nil {
 		return nil, err
 	}
-	// The key covers the object's name too, so that nobody gets an image without being able to read its source.
-	spec, err := proto.MarshalOptions{Deterministic: true}.Marshal(image)
+	if src.remote && image.GetPolicy().GetOffline() {
+		src.read, src.absent = nil, fmt.Errorf("%s has not been downloaded", src.name)
+	}
+	spec, err := specOf(image)
 	if err != nil {
 		return nil, err
 	}
-	key := fmt.Sprintf("%x", sha256.Sum256(spec))
-	stamp, stampErr := src.stamp()
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// An image outlives the file that it was imported from.
-	if r, state := s.prepared(key); state != nil && (r.Stamp == stamp || errors.Is(stampErr, fs.ErrNotExist)) {
+	old, state := s.prepared(image.GetRef(), spec)
+	forced := image.GetPolicy().GetForce() && old.Revision != image.GetPolicy().GetRevision()
+	// An image outlives the source that it was imported from.
+	if state != nil && (src.read == nil || !forced && (src.stamp == "" || src.stamp == old.Stamp)) {
+		state.Findings = findings
 		return state, nil
 	}
-	if stampErr != nil {
-		return nil, stampErr
-	}
-	t := s.tasks[key]
-	if t == nil || t.err != nil && s.worthRetrying(t, stamp) {
-		if err := s.life.Err(); err != nil {
+	t := s.tasks[driver.ImageKey(image.GetRef())]
+	if t == nil || !t.stands(image, spec, src, s.Clock.Now()) {
+		if src.read == nil {
+			return nil, driver.Errorf(driver.ErrNotFound, "%w", src.absent)
+		}
+		var ctx context.Context
+		if ctx, t, err = s.begin(s.life, image, spec, src); err != nil {
 			return nil, err
 		}
-		t = &task{stamp: stamp}
-		s.tasks[key] = t
-		s.workers.Go(func() { s.work(key, t, src, image.GetRef()) })
+		go func() { _ = s.work(ctx, t, old) }()
 	}
 	if t.err != nil {
 		return nil, t.err
 	}
-	return &driverv1.ImageState{Activity: src.activity}, nil
+	return t.state(s.Clock.Now()), nil
 }
 
-func (s *Store) worthRetrying(t *task, stamp string) bool {
-	return t.stamp != stamp || !errors.Is(t.err, driver.ErrInvalid) && s.Clock.Since(t.failedAt) >= retryAfter
-}
-
-func (s *Store) receiptPath(key string) string { return filepath.Join(s.Dir, "receipts", key+".json") }
-
-// prepared returns no state unless both the receipt and its image can be read; importing again is always safe.
-func (s *Store) prepared(key string) (receipt, *driverv1.ImageState) {
-	var r receipt
-	data, err := os.ReadFile(s.receiptPath(key))
-	if err != nil || json.Unmarshal(data, &r) != nil || r.Format != receiptFormat {
-		return r, nil
+// UploadImage implements driver.Images.
+func (s *Store) UploadImage(ctx context.Context, image *driverv1.Image, content io.Reader) error {
+	if image.GetUpload() == nil || image.GetChecksum() == "" {
+		return driver.Errorf(driver.ErrInvalid, "only an image with source.upload takes a file")
 	}
-	size, err := disk.VirtualSize(s.path(r.Digest))
+	spec, err := specOf(image)
+	if err := errors.Join(err, driver.Refuse(Inspect(image))); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	ctx, t, err := s.begin(ctx, image, spec, uploadSource(content))
+	s.mu.Unlock()
 	if err != nil {
-		return r, nil
+		return err
 	}
-	return r, &driverv1.ImageState{Id: r.Digest, SizeBytes: size, Digest: "sha256:" + r.Digest, Format: "qcow2"}
+	defer context.AfterFunc(s.life, t.cancel)()
+	return s.work(ctx, t, receipt{})
 }
 
-func (s *Store) work(key string, t *task, src source, ref *driverv1.ImageRef) {
-	s.turns <- struct{}{}
-	err := s.importAndRecord(key, t, src)
-	<-s.turns
+// begin replaces an object's task. The caller holds mu, and must call work.
+func (s *Store) begin(ctx context.Context, image *driverv1.Image, spec string, src source) (context.Context, *task, error) {
+	if s.life.Err() != nil {
+		return nil, nil, driver.Errorf(driver.ErrUnavailable, "the image store has been closed")
+	}
+	key, namespace := driver.ImageKey(image.GetRef()), image.GetRef().GetNamespace()
+	if old := s.tasks[key]; old != nil {
+		old.cancel()
+	}
+	if s.turns[namespace] == nil {
+		s.turns[namespace] = make(chan struct{}, parallelImports)
+	}
+	t := &task{id: uuid.NewString(), image: image, spec: spec, source: src}
+	ctx, t.cancel = context.WithCancel(ctx)
+	s.tasks[key] = t
+	s.workers.Add(1)
+	return ctx, t, nil
+}
+
+func (s *Store) work(ctx context.Context, t *task, old receipt) error {
+	defer s.workers.Done()
+	defer s.Changed(t.image.GetRef())
+	defer t.cancel()
+	key := driver.ImageKey(t.image.GetRef())
+	r, release, err := s.importInTurn(ctx, t, old)
+	if err == nil {
+		defer release()
+	}
 
 	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.tasks[key] != t {
+		return driver.Errorf(driver.ErrBusy, "the image was changed, removed or sent again meanwhile")
+	}
 	if err == nil {
+		err = s.writeReceipt(t, r)
+	}
+	// A failed upload is its sender's to report, and nothing here can repeat it.
+	if err == nil || t.image.GetUpload() != nil {
 		delete(s.tasks, key)
 	} else {
 		t.err, t.failedAt = err, s.Clock.Now()
 	}
-	s.mu.Unlock()
-	s.Ended(ref)
+	return err
 }
 
-func (s *Store) importAndRecord(key string, t *task, src source) error {
-	f, err := src.open(s.life)
-	if err != nil {
+func (s *Store) importInTurn(ctx context.Context, t *task, old receipt) (_ receipt, release func(), _ error) {
+	s.mu.Lock()
+	turns := s.turns[t.image.GetRef().GetNamespace()]
+	s.mu.Unlock()
+	select {
+	case turns <- struct{}{}:
+		defer func() { <-turns }()
+		return s.importImage(ctx, t, old)
+	case <-ctx.Done():
+		return receipt{}, nil, ctx.Err()
+	}
+}
+
+func (s *Store) advance(t *task, stage driverv1.ImageStage) {
+	s.mu.Lock()
+	t.stage = stage
+	s.mu.Unlock()
+	s.Changed(t.image.GetRef())
+}
+
+// publish moves a staged image into the store. VMs may be built on a file that is there, so that is never replaced.
+func (s *Store) publish(staged string) error {
+	if err := errors.Join(os.Chmod(staged, 0o400), durable.Flush(staged)); err != nil {
 		return err
 	}
-	defer f.Close()
-	digest, err := s.importFile(s.life, f, src.format, src.checksum)
-	if err != nil {
+	s.shelf.Lock()
+	defer s.shelf.Unlock()
+	path := filepath.Join(s.Dir, filepath.Base(staged))
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	data, err := json.Marshal(receipt{Format: receiptFormat, Stamp: t.stamp, Digest: digest})
-	if err != nil {
-		return err
-	}
-	return durable.WriteFile(s.receiptPath(key), data)
+	return durable.Publish(staged, path)
 }

@@ -4,98 +4,42 @@ import (
 	"bytes"
 	"crypto/md5"
 	"crypto/sha1"
-	"crypto/sha256"
 	"crypto/sha512"
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"strings"
+	"slices"
 	"syscall"
 	"testing"
+	"testing/iotest"
 
-	"k8s.io/utils/clock"
+	"google.golang.org/protobuf/proto"
 
-	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
-	"github.com/drover-vm/drover/internal/durable"
-	"github.com/drover-vm/drover/internal/image"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/host"
 )
 
-// rig is a store in root/data, which may read all of root/open and, were it not private, all of root/data.
-type rig struct {
-	*testing.T
-	*image.Store
-
-	root  string
-	ended chan struct{}
-}
-
-func newRig(t *testing.T) rig {
-	r := rig{T: t, root: t.TempDir(), ended: make(chan struct{}, 1)}
-	for _, dir := range []string{"data/import", "open", "open-too-not"} {
-		check.OK(t, os.MkdirAll(r.path(dir), 0o700))
-	}
-	r.Store = check.Must(image.Open(image.Options{
-		Dir: r.path("data/images"), Scratch: check.Must(durable.OpenScratch(r.path("data/scratch")))(t), Clock: clock.RealClock{},
-		Paths: image.Paths{Import: r.path("data/import"), Allowed: []string{r.path("open"), r.path("data")}, Private: r.path("data")},
-		Ended: func(*driverv1.ImageRef) { r.ended <- struct{}{} },
-	}))(t)
-	t.Cleanup(func() {
-		r.Close()
-		check.Equal(t, host.Files(t, r.path("data/scratch")), nil)
-	})
-	return r
-}
-
-func (r rig) path(name string) string { return filepath.Join(r.root, name) }
-
-func (r rig) write(name string, data []byte) string {
-	check.OK(r, os.WriteFile(r.path(name), data, 0o600))
-	return r.path(name)
-}
-
-func (r rig) qemuImg(args ...string) {
-	check.Must(disk.QemuImg.Run(r.Context(), r.path("open"), args...))(r)
-}
-
-func (r rig) prepare(path, format, checksum string) (*driverv1.ImageState, error) {
-	for {
-		state, err := r.PrepareImage(r.Context(), &driverv1.Image{
-			Source: &driverv1.Image_File{File: &driverv1.ImageFile{Path: path, Format: format, Checksum: checksum}},
-		})
-		if err != nil || state.GetId() != "" {
-			return state, err
-		}
-		<-r.ended
-	}
-}
-
-var content = bytes.Repeat([]byte("a disk's "), 512)
+var other = slices.Concat(content, content)
 
 func TestAFileIsImported(t *testing.T) {
 	r := newRig(t)
-	raw := r.write("data/import/a,b: c.img", content)
-	r.qemuImg("convert", "-f", "raw", "-O", "qcow2", raw, "disk.qcow2")
-	first := check.Must(r.prepare("a,b: c.img", "raw", ""))(t)
-	for _, state := range []*driverv1.ImageState{first, check.Must(r.prepare(r.path("open/disk.qcow2"), "qcow2", ""))(t)} {
-		stored := check.Must(r.Path(state.GetId()))(t)
-		r.qemuImg("compare", "-f", "raw", "-F", "qcow2", raw, stored)
-		check.Equal(t, state.GetSizeBytes(), uint64(len(content)))
-		check.Equal(t, check.Must(os.Stat(stored))(t).Mode(), 0o400)
-	}
+	path, i := r.write("data/import/a,b: c.img", content), file("a,b: c.img", "raw")
+	first := r.gives(i, content)
+	check.Equal(t, check.Must(os.Stat(r.stored(first)))(t).Mode(), 0o400)
 
 	// A new file is a new image, and VMs built on the old one keep it.
-	r.write("data/import/a,b: c.img", bytes.Repeat(content, 2))
-	second := check.Must(r.prepare("a,b: c.img", "raw", ""))(t)
-	check.That(t, second.GetId() != first.GetId(), "the changed file gave the same image")
-	check.Equal(t, check.Must(disk.VirtualSize(check.Must(r.Path(first.GetId()))(t)))(t), uint64(len(content)))
+	r.write("data/import/a,b: c.img", other)
+	second := r.gives(i, other)
+	r.qemuImg("compare", r.write("want", content), r.stored(first))
 
-	check.OK(t, os.Remove(raw))
-	check.Equal(t, check.Must(r.prepare("a,b: c.img", "raw", ""))(t), second)
+	check.OK(t, os.Remove(path))
+	r.Close()
+	r.open()
+	check.Equal(t, check.Must(r.prepare(i))(t), second)
 	check.Is(t, check.Err(r.Path("../../open/disk")), driver.ErrInvalid)
 }
 
@@ -103,45 +47,13 @@ func TestChecksums(t *testing.T) {
 	r := newRig(t)
 	path := r.write("open/disk", content)
 	for _, checksum := range []string{
-		fmt.Sprintf("md5:%x", md5.Sum(content)), fmt.Sprintf("sha1:%x", sha1.Sum(content)),
-		fmt.Sprintf("sha256:%x", sha256.Sum256(content)), fmt.Sprintf("sha512:%x", sha512.Sum512(content)),
+		fmt.Sprintf("md5:%x", md5.Sum(content)), fmt.Sprintf("sha1:%x", sha1.Sum(content)), sha(content), fmt.Sprintf("sha512:%x", sha512.Sum512(content)),
 	} {
-		check.Equal(t, check.Must(r.prepare(path, "raw", checksum))(t).GetDigest(), fmt.Sprintf("sha256:%x", sha256.Sum256(content)))
-		_, digits, _ := strings.Cut(checksum, ":")
-		check.Is(t, check.Err(r.prepare(path, "raw", checksum[:len(checksum)-4]+"0000")), driver.ErrInvalid, digits)
+		good, bad := file(path, "raw"), file(path, "raw")
+		good.Checksum, bad.Checksum = checksum, checksum[:len(checksum)-4]+"0000"
+		check.Equal(t, r.gives(good, content).GetDigest(), sha(content))
+		r.refuses(bad, driver.ErrInvalid, checksum[len(checksum)-32:], "correct the checksum")
 	}
-}
-
-func TestABadImageIsRefusedWithItsCause(t *testing.T) {
-	r := newRig(t)
-	secret := r.write("secret", content)
-	r.qemuImg("create", "-f", "qcow2", "-b", secret, "-F", "raw", "backed")
-	r.qemuImg("create", "-f", "qcow2", "-o", "data_file=elsewhere", "external", "1M")
-	r.qemuImg("create", "-f", "qcow2", "huge", "65T")
-	r.qemuImg("convert", "-f", "raw", "-O", "qcow2", secret, "good")
-	good := check.Must(os.ReadFile(r.path("open/good")))(t)
-	r.write("open/header", good[:200])
-	r.write("open/tables", good[:len(good)-2<<16])
-	r.write("open/data", good[:len(good)-1<<16])
-	r.write("open/page", []byte("<html>404</html>"))
-	r.write("open/empty", nil)
-	for _, c := range []struct{ name, format, cause string }{
-		{"backed", "qcow2", "backing file"},
-		{"external", "qcow2", "external data file"},
-		{"huge", "qcow2", "the limit is"},
-		{"good", "raw", "set format to qcow2"},
-		{"good", "vmdk", "only qcow2 and raw"},
-		{"page", "qcow2", "not a qcow2 file"},
-		{"header", "qcow2", "cut short"},
-		{"tables", "qcow2", "cut short"},
-		{"data", "qcow2", "cut short"},
-		{"empty", "raw", "empty"},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			check.Is(t, check.Err(r.prepare(r.path("open/"+c.name), c.format, "")), driver.ErrInvalid, c.cause)
-		})
-	}
-	check.Equal(t, host.Files(t, r.path("data/images")), nil)
 }
 
 func TestOnlyAllowedFilesAreRead(t *testing.T) {
@@ -152,12 +64,79 @@ func TestOnlyAllowedFilesAreRead(t *testing.T) {
 		r.path("secret"), r.path("open/link"), r.path("open/up/secret"), "../../secret",
 		r.write("open-too-not/disk", content), r.write("data/ca.pem", content), r.path("absent"), r.path("open/up/absent"),
 	} {
-		check.Is(t, check.Err(r.prepare(path, "raw", "")), driver.ErrInvalid, "spec.allowedPaths")
+		r.refuses(file(path, "raw"), driver.ErrInvalid, "spec.allowedPaths")
 	}
 	check.OK(t, syscall.Mkfifo(r.path("open/pipe"), 0o600))
-	check.Is(t, check.Err(r.prepare(r.path("open/pipe"), "raw", "")), driver.ErrInvalid, "not a regular file")
-	check.Is(t, check.Err(r.prepare("absent", "raw", "")), fs.ErrNotExist, "put it there")
+	r.refuses(file(r.path("open/pipe"), "raw"), driver.ErrInvalid, "not a regular file")
+	r.refuses(file("absent", "raw"), driver.ErrNotFound, "put it there")
 
 	check.OK(t, os.Symlink(r.write("open/disk", content), r.path("data/import/link")))
-	check.Must(r.prepare("link", "raw", ""))(t)
+	r.refuses(file(r.stored(r.gives(file("link", "raw"), content)), ""), driver.ErrInvalid, "spec.allowedPaths")
+}
+
+func upload(checksum string) *driverv1.Image {
+	return named(&driverv1.Image{Source: &driverv1.Image_Upload{Upload: &driverv1.ImageUpload{}}, Checksum: checksum})
+}
+
+func TestAnUploadIsWholeOrAbsent(t *testing.T) {
+	r := newRig(t)
+	i, broken := upload(sha(content)), errors.New("the sender has gone")
+	check.Is(t, r.UploadImage(t.Context(), i, io.MultiReader(bytes.NewReader(content[:1<<20]), iotest.ErrReader(broken))), broken)
+	check.Is(t, r.UploadImage(t.Context(), i, bytes.NewReader(other)), driver.ErrInvalid, "checksum")
+	r.refuses(i, driver.ErrNotFound, "drover image import")
+	check.Equal(t, r.shelf(), nil)
+	check.OK(t, r.UploadImage(t.Context(), i, bytes.NewReader(content)))
+	r.gives(i, content)
+
+	// Knowing an image's checksum does not give it.
+	stranger := proto.CloneOf(i)
+	stranger.Ref.Namespace = "b"
+	r.refuses(stranger, driver.ErrNotFound)
+}
+
+func TestOnlyWhatNothingNeedsIsCollected(t *testing.T) {
+	r := newRig(t)
+	a, b, kept := file(r.write("open/a", content), ""), file(r.write("open/b", content), ""), file(r.write("open/c", other), "")
+	state := r.gives(a, content)
+	check.Equal(t, r.gives(b, content).GetId(), state.GetId())
+	r.gives(kept, other)
+	check.Equal(t, len(check.Must(r.ListImages(t.Context()))(t)), 3)
+	path := r.stored(state)
+	stays := func(refs ...*driverv1.ImageRef) {
+		t.Helper()
+		check.That(t, errors.Is(r.ReleaseImages(t.Context(), refs), r.doubt), "the doubt was not reported")
+		check.Must(os.Stat(path))(t)
+	}
+	stays(a.GetRef())
+	r.inUse[state.GetId()] = true
+	stays(b.GetRef())
+	r.inUse, r.doubt = nil, errors.New("a volume cannot be read")
+	stays()
+	r.doubt = nil
+	release := r.Pin(state.GetId())
+	stays()
+	release()
+
+	check.OK(t, r.ReleaseImages(t.Context(), nil))
+	check.Is(t, check.Err(os.Stat(path)), fs.ErrNotExist)
+	check.Equal(t, check.Must(r.ListImages(t.Context()))(t), []*driverv1.ImageRef{kept.GetRef()})
+	check.Equal(t, len(r.shelf()), 2)
+}
+
+func TestAnImportLeavesRoomForRunningVMs(t *testing.T) {
+	r := newRigIn(t, host.SmallDisk(t, 16))
+	dense := slices.Concat(content[:512], bytes.Repeat([]byte{1}, 10<<20))
+	r.refuses(file(r.write("open/disk", dense), ""), syscall.ENOSPC)
+}
+
+// An upload has no source to be read again from, so its receipt must be understood by every later release.
+func TestAReceiptOfFormat1Opens(t *testing.T) {
+	r := newRig(t)
+	const id = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+	i := upload("sha256:" + id)
+	i.Ref.Name, i.HostAccess, i.Storage = "old", true, &driverv1.ImageStorage{}
+	r.write("data/images/"+id+".raw", content)
+	r.write("data/images/receipts/f2198eb3bd14885a75e88928c60570dd.json", []byte(`{"format": 1, "namespace": "a", "name": "old",
+		"spec": "2d8f2fedaefc5ea25eba2815a62059f4d86ac813c463ac5e9e1f81e2090dd061", "id": "`+id+`", "digest": "sha256:`+id+`"}`))
+	r.gives(i, content)
 }

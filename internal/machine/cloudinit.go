@@ -15,6 +15,7 @@ import (
 var (
 	userDataKeys = []string{"userdata", "user-data", "cloud-init", "cloud-config"}
 	metaDataKeys = []string{"metadata", "meta-data", "meta_data"}
+	ignitionKeys = []string{"ignition", "config.ign", "userdata", "user-data"}
 )
 
 // UserDataSecret returns the reference to a VM's user data, or nil.
@@ -25,6 +26,11 @@ func UserDataSecret(vm *api.VirtualMachine) *api.LocalObjectReference {
 // MetaDataSecret returns the reference to a VM's metadata, or nil.
 func MetaDataSecret(vm *api.VirtualMachine) *api.LocalObjectReference {
 	return orZero(orZero(vm.Spec.MetaData).CloudInit).SecretRef
+}
+
+// IgnitionSecret returns the reference to a VM's Ignition config, or nil.
+func IgnitionSecret(vm *api.VirtualMachine) *api.LocalObjectReference {
+	return orZero(orZero(vm.Spec.UserData).Ignition).SecretRef
 }
 
 // document is a user's text and the field that gave it.
@@ -54,18 +60,34 @@ func (b *builder) cloudInit() {
 		macs = append(macs, nic.GetMac())
 	}
 
-	must := func(path string) func([]byte, error) []byte {
-		return func(text []byte, err error) []byte {
-			if err != nil {
-				b.refusals.add(Invalid, path, "%v", err)
-			}
-			return text
-		}
-	}
 	b.Machine.CloudInit = &driverv1.CloudInit{
-		UserData:      must(userPath)(cloudinit.UserData(parts...)),
-		MetaData:      must(metaPath)(metaData.Bytes()),
-		NetworkConfig: must("spec.networks")(cloudinit.NetworkConfig(macs)),
+		UserData:      b.must(userPath)(cloudinit.UserData(parts...)),
+		MetaData:      b.must(metaPath)(metaData.Bytes()),
+		NetworkConfig: b.must("spec.networks")(cloudinit.NetworkConfig(macs)),
+		VendorData:    b.must(userPath)(cloudinit.VendorData(b.Login)),
+	}
+	b.ignition(metaData.Hostname())
+}
+
+// ignition is given to every guest, as nothing says beforehand which of the two an image reads.
+func (b *builder) ignition(hostname string) {
+	const path = "spec.userData.ignition"
+	b.from("ignition", path)
+	given := orZero(orZero(b.VM.Spec.UserData).Ignition)
+	var configs [][]byte
+	for _, doc := range b.documents(path, given.Inline, given.SecretRef, b.Ignition, ignitionKeys) {
+		configs = append(configs, b.must(doc.path)(doc.text, cloudinit.CheckIgnition(doc.text)))
+	}
+	b.Machine.Ignition = b.must(path)(cloudinit.Ignition(hostname, b.Login, configs...))
+}
+
+// must passes a document on, and blames a field if it could not be made.
+func (b *builder) must(path string) func([]byte, error) []byte {
+	return func(text []byte, err error) []byte {
+		if err != nil {
+			b.refusals.add(Invalid, path, "%v", err)
+		}
+		return text
 	}
 }
 
@@ -90,6 +112,9 @@ func (b *builder) documents(path, inline string, ref *api.LocalObjectReference, 
 	if size > cloudinit.MaxDocumentBytes {
 		b.refusals.add(Invalid, path, "it has %d bytes, and the limit is %d", size, cloudinit.MaxDocumentBytes)
 		return nil
+	}
+	for i := range docs {
+		docs[i].text = cloudinit.Mend(docs[i].text)
 	}
 	return slices.DeleteFunc(docs, func(doc document) bool { return len(doc.text) == 0 })
 }

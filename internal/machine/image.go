@@ -2,64 +2,193 @@ package machine
 
 import (
 	"cmp"
-	"encoding/hex"
-	"strings"
+	"fmt"
+	"net/url"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/catalog"
+	"github.com/drover-vm/drover/internal/checksum"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
-// Image returns what a driver needs to prepare a VMImage.
-func Image(image *api.VMImage) (*driverv1.Image, Refusals) {
-	spec, source := &image.Spec, &image.Spec.Source
-	refusals := pendingInImage(spec)
-	resolved := &driverv1.Image{Ref: &driverv1.ImageRef{Namespace: image.Namespace, Name: image.Name}}
-	if arch := orZero(spec.Metadata).Architecture; departs(arch, "amd64") && arch != "x86_64" {
-		refusals.add(Unsupported, "spec.metadata.architecture", "guests run on x86-64 only")
-	}
+// What the API server fills in where the section is there.
+const (
+	defaultImportTime = 30 * time.Minute
+	defaultRetries    = 3
+)
 
-	file := orZero(source.Libvirt)
-	switch {
-	case source.Builtin != "" && file.Path != "":
-		refusals.add(Invalid, "spec.source", "give builtin or libvirt.path, not both")
-	case source.Builtin != "":
-		resolved.Source = &driverv1.Image_Builtin{Builtin: source.Builtin}
-	case file.Path != "":
-		checksum := ""
-		if validate := orZero(spec.Prepare).ValidateChecksum; validate == nil || *validate {
-			checksum = normalChecksum(&refusals, "spec.source.libvirt.checksum", file.Checksum, file.ChecksumType)
-		}
-		resolved.Source = &driverv1.Image_File{File: &driverv1.ImageFile{
-			Path: file.Path, Format: string(cmp.Or(file.Format, api.ImageFormatQCOW2)), Checksum: checksum,
-		}}
-	default:
-		// Beside a source that can be used, the sections of other hypervisors are passed over.
-		refusals.pending(source.VSphere != nil, "spec.source.vsphere")
-		refusals.pending(source.Proxmox != nil, "spec.source.proxmox")
-		refusals.pending(source.DataVolume != nil, "spec.source.dataVolume")
-		if len(refusals) == 0 {
-			refusals.add(Invalid, "spec.source", "give builtin or libvirt.path")
-		}
-	}
-	return resolved, refusals
+// ResolvedImage is what a driver needs to prepare a VMImage.
+type ResolvedImage struct {
+	Image *driverv1.Image
+	// Windows says that guests made from it need the devices that suit Windows.
+	Windows bool
+	origins
 }
 
-var digestBytes = map[api.ChecksumType]int{api.ChecksumMD5: 16, api.ChecksumSHA1: 20, api.ChecksumSHA256: 32, api.ChecksumSHA512: 64}
+type imageBuilder struct {
+	ResolvedImage
 
-// normalChecksum takes either letter case, and a prefix that names the algorithm.
-func normalChecksum(refusals *Refusals, path, checksum string, algorithm api.ChecksumType) string {
-	checksum, algorithm = strings.ToLower(strings.TrimSpace(checksum)), cmp.Or(algorithm, api.ChecksumSHA256)
-	if checksum == "" {
-		return ""
+	spec     *api.VMImageSpec
+	secrets  map[string]map[string][]byte
+	refusals Refusals
+}
+
+// Image resolves a VMImage. secrets holds the data of those that ImageSecrets names; with none, there is no login.
+func Image(image *api.VMImage, secrets map[string]map[string][]byte, atHome bool) (ResolvedImage, Refusals) {
+	b := &imageBuilder{spec: &image.Spec, secrets: secrets}
+	prepare, os := orZero(b.spec.Prepare), orZero(b.spec.Distribution)
+	b.origins, b.Windows = origins{}, os.Family == "windows" || os.Name == "windows"
+	b.Image = &driverv1.Image{
+		Ref: &driverv1.ImageRef{Namespace: image.Namespace, Name: image.Name}, HostAccess: atHome,
+		Policy: &driverv1.ImagePolicy{
+			Offline: departs(prepare.OnMissing, api.ImageMissingActionImport), TimeoutMs: milliseconds(prepare.Timeout),
+			Retries: uint32(*cmp.Or(prepare.Retries, new(int32(defaultRetries)))), Revision: fmt.Sprint(image.UID, "/", image.Generation),
+			Force: prepare.Force, OnlyIfChanged: orZero(prepare.Optimization).EnableDeltaSync,
+		},
 	}
-	if prefix, digits, found := strings.Cut(checksum, ":"); found {
-		algorithm, checksum = api.ChecksumType(prefix), digits
+	if arch := orZero(b.spec.Metadata).Architecture; departs(arch, "amd64") && arch != "x86_64" {
+		b.refusals.add(Unsupported, "spec.metadata.architecture", "guests run on x86-64 only")
 	}
-	size, known := digestBytes[algorithm]
-	if digest, err := hex.DecodeString(checksum); !known {
-		refusals.add(Invalid, path, "its prefix must be md5, sha1, sha256 or sha512")
-	} else if err != nil || len(digest) != size {
-		refusals.add(Invalid, path, "a checksum of type %s is %d hex digits", algorithm, 2*size)
+	b.source()
+	b.storage()
+	return b.ResolvedImage, b.refusals
+}
+
+func milliseconds(limit *metav1.Duration) uint64 {
+	if limit == nil {
+		return uint64(defaultImportTime.Milliseconds())
 	}
-	return string(algorithm) + ":" + checksum
+	return uint64((limit.Duration + time.Millisecond - 1).Milliseconds())
+}
+
+// source takes a hypervisor's own section before those that any could use.
+func (b *imageBuilder) source() {
+	source, image := &b.spec.Source, b.Image
+	file := orZero(source.Libvirt)
+	hasFile, given := file.Path != "" || file.URL != "", 0
+	for _, set := range []bool{source.Builtin != "", source.Catalog != "", source.Upload != nil, hasFile || source.HTTP != nil || source.Registry != nil} {
+		if set {
+			given++
+		}
+	}
+	switch {
+	case given > 1:
+		b.refusals.add(Invalid, "spec.source", "builtin, catalog and upload each stand alone; give one source, not both")
+	case source.Builtin != "":
+		image.Source = &driverv1.Image_Builtin{Builtin: source.Builtin}
+	case source.Catalog != "":
+		b.catalog()
+	case source.Upload != nil:
+		// Here the checksum is what says which file is meant, so it is always checked.
+		image.Source, image.Format = &driverv1.Image_Upload{Upload: &driverv1.ImageUpload{}}, string(source.Upload.Format)
+		image.Checksum = b.parseChecksum("spec.source.upload", source.Upload.Checksum, "")
+	case hasFile:
+		b.file(file)
+	case source.HTTP != nil && source.Registry != nil:
+		b.refusals.add(Invalid, "spec.source", "give http or registry, not both")
+	case source.HTTP != nil:
+		image.Source = &driverv1.Image_Download{Download: &driverv1.ImageDownload{Url: b.url("spec.source.http.url", source.HTTP.URL)}}
+		image.Policy.DownloadTimeoutMs = milliseconds(source.HTTP.Timeout)
+		b.checksum("spec.source.http", source.HTTP.Checksum, source.HTTP.ChecksumType)
+		b.httpLogin(source.HTTP)
+	case source.Registry != nil:
+		image.Source = &driverv1.Image_Registry{Registry: &driverv1.ImageRegistry{Reference: source.Registry.Image}}
+		if departs(source.Registry.Format, api.ImageFormatQCOW2) {
+			image.Format = string(source.Registry.Format)
+		}
+		b.registryLogin(source.Registry.PullSecretRef)
+	default:
+		// Beside a source that can be used, the sections of other hypervisors are passed over.
+		b.refusals.pending(source.VSphere != nil, "spec.source.vsphere")
+		b.refusals.pending(source.Proxmox != nil, "spec.source.proxmox")
+		b.refusals.pending(source.DataVolume != nil, "spec.source.dataVolume")
+		if len(b.refusals) == 0 {
+			b.refusals.add(Invalid, "spec.source", "give builtin, catalog, http, registry, upload, libvirt.path or libvirt.url")
+		}
+	}
+}
+
+func (b *imageBuilder) catalog() {
+	entry, err := catalog.Find(b.spec.Source.Catalog)
+	if err != nil {
+		b.refusals.add(Invalid, "spec.source.catalog", "%v", err)
+	}
+	download := &driverv1.ImageDownload{Url: entry.URL}
+	if b.validates() {
+		download.ChecksumListUrl = entry.Checksums
+	}
+	b.Image.Source = &driverv1.Image_Download{Download: download}
+}
+
+func (b *imageBuilder) file(file api.LibvirtImageSource) {
+	const path = "spec.source.libvirt"
+	if address := b.url(path+".url", file.URL); file.Path == "" {
+		b.Image.Source = &driverv1.Image_Download{Download: &driverv1.ImageDownload{Url: address}}
+	} else {
+		b.Image.Source = &driverv1.Image_File{File: &driverv1.ImageFile{Path: file.Path, FallbackUrl: address}}
+	}
+	b.Image.Format = string(cmp.Or(file.Format, api.ImageFormatQCOW2))
+	b.checksum(path, file.Checksum, file.ChecksumType)
+}
+
+func (b *imageBuilder) url(path, address string) string {
+	if u, err := url.Parse(address); address != "" && (err != nil || u.Host == "") {
+		b.refusals.add(Invalid, path, "it is not a URL")
+	} else if address != "" && u.Scheme != "http" && u.Scheme != "https" {
+		b.refusals.add(Unsupported, path, "images are downloaded over http and https only")
+	}
+	return address
+}
+
+func (b *imageBuilder) validates() bool {
+	validate := orZero(b.spec.Prepare).ValidateChecksum
+	return validate == nil || *validate
+}
+
+func (b *imageBuilder) checksum(section, text string, algorithm api.ChecksumType) {
+	if b.validates() {
+		b.Image.Checksum = b.parseChecksum(section, text, algorithm)
+	}
+}
+
+func (b *imageBuilder) parseChecksum(section, text string, algorithm api.ChecksumType) string {
+	sum, err := checksum.Parse(text, string(cmp.Or(algorithm, api.ChecksumSHA256)))
+	if err != nil {
+		b.refusals.add(Invalid, section+".checksum", "%v", err)
+	}
+	return sum
+}
+
+func (b *imageBuilder) storage() {
+	const at = "spec.prepare."
+	prepare := orZero(b.spec.Prepare)
+	options, optimization := orZero(prepare.Storage), orZero(prepare.Optimization)
+	pool, storage := orZero(options.Libvirt), &driverv1.ImageStorage{}
+	b.Image.Storage = storage
+	// Of two fields that say the same, the later one wins.
+	set := func(given bool, machinePath, apiPath string, do func()) {
+		if given {
+			b.origins["storage."+machinePath] = Field{Path: apiPath}
+			do()
+		}
+	}
+	sourcePool := orZero(b.spec.Source.Libvirt).StoragePool
+	set(sourcePool != "", "pool", "spec.source.libvirt.storagePool", func() { storage.Pool = sourcePool })
+	set(pool.StoragePool != "", "pool", at+"storage.libvirt.storagePool", func() { storage.Pool = pool.StoragePool })
+	set(options.PreferredFormat != "", "format", at+"storage.preferredFormat", func() {
+		storage.Format, storage.FormatIsHint = string(options.PreferredFormat), true
+	})
+	set(optimization.ConvertFormat != "", "format", at+"optimization.convertFormat", func() {
+		storage.Format, storage.FormatIsHint = string(optimization.ConvertFormat), false
+	})
+	set(options.Compression, "compress", at+"storage.compression", func() { storage.Compress = true })
+	set(optimization.EnableCompression, "compress", at+"optimization.enableCompression", func() { storage.Compress = true })
+	set(pool.AllocationPolicy == "eager", "preallocation", at+"storage.libvirt.allocationPolicy", func() { storage.Preallocation = "falloc" })
+	set(pool.Preallocation != "", "preallocation", at+"storage.libvirt.preallocation", func() { storage.Preallocation = pool.Preallocation })
+	if optimization.RemoveUnusedSpace || storage.GetPreallocation() == "off" {
+		storage.Preallocation = ""
+	}
 }

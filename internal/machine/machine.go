@@ -3,9 +3,11 @@ package machine
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/cloudinit"
 	"github.com/drover-vm/drover/internal/driver"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
@@ -16,18 +18,21 @@ type Inputs struct {
 	Owner *driverv1.Owner
 	// Class is nil if the VM names none.
 	Class *api.VMClass
-	// UserData and MetaData are the data of the Secrets that the VM names for them.
-	UserData, MetaData map[string][]byte
+	// UserData, MetaData and Ignition are the data of the Secrets that the VM names for them.
+	UserData, MetaData, Ignition map[string][]byte
+	Login                        cloudinit.Login
 	// AtHome says that the VM is in the home namespace.
 	AtHome bool
 }
 
-// Resolved is a Machine that still lacks the image of its boot disk, which depends on the Provider.
+// Resolved is a Machine that still lacks its images, whose IDs depend on the Provider.
 type Resolved struct {
 	Machine *driverv1.Machine
-	// origins gives, for paths in Machine, the API field behind them.
-	origins map[string]Field
+	origins
 }
+
+// origins gives, for paths in what a driver takes, the API field behind them.
+type origins map[string]Field
 
 // builder makes a Resolved.
 type builder struct {
@@ -40,16 +45,20 @@ type builder struct {
 // Resolve returns the Machine for a VM, or Refusals.
 func Resolve(in Inputs) (Resolved, error) {
 	b := &builder{Inputs: in, refusals: pendingInVM(&in.VM.Spec)}
-	b.origins = map[string]Field{}
+	b.origins = origins{}
 	b.Machine = &driverv1.Machine{
 		Owner:       in.Owner,
 		DisplayName: in.VM.Name + "." + in.VM.Namespace,
 		HostAccess:  in.AtHome,
-		Disks:       []*driverv1.Volume{{Id: driver.Derive(in.Owner, "boot")}},
+		Disks:       []*driverv1.Volume{{Id: driver.Derive(in.Owner, "boot"), GrowOnline: true}},
+		Tags:        in.VM.Spec.Tags,
 	}
+	b.dataDisks()
 	b.class()
 	b.size()
-	b.dataDisks()
+	b.bootDisk()
+	b.drives()
+	b.hostDevices()
 	b.nics()
 	b.cloudInit()
 	return b.Resolved, b.refusals.Err()
@@ -72,15 +81,17 @@ func (b *builder) size() {
 	}
 }
 
-func (b *builder) dataDisks() {
-	b.from("disks", "spec.disks")
-	for i, disk := range b.VM.Spec.Disks {
-		b.Machine.Disks = append(b.Machine.Disks, &driverv1.Volume{
-			Id: driver.Derive(b.Owner, "disk/"+disk.Name), Name: disk.Name, SizeBytes: uint64(disk.SizeGiB) << 30,
-		})
-		b.from(fmt.Sprintf("disks[%d]", i+1), fmt.Sprintf("spec.disks[%d]", i))
-		b.from(fmt.Sprintf("disks[%d].size_bytes", i+1), fmt.Sprintf("spec.disks[%d].sizeGiB", i))
+func (b *builder) hostDevices() {
+	b.from("host_devices", "spec.hostDevices")
+	for i, device := range b.VM.Spec.HostDevices {
+		b.Machine.HostDevices = append(b.Machine.HostDevices, device.Name)
+		b.from(fmt.Sprintf("host_devices[%d]", i), fmt.Sprintf("spec.hostDevices[%d].name", i))
 	}
+	if gpu := orZero(b.VM.Spec.Resources).GPU; gpu != nil {
+		b.Machine.Gpus = &driverv1.Gpus{Count: uint32(gpu.Count), Type: gpu.Type, MemoryMib: uint64(orZero(gpu.Memory))}
+	}
+	b.from("gpus", "spec.resources.gpu")
+	b.from("gpus.memory_mib", "spec.resources.gpu.memory")
 }
 
 func (b *builder) nics() {
@@ -126,9 +137,9 @@ func forward(port api.PortForward) *driverv1.PortForward {
 }
 
 // Origin returns the API field behind a path in the Machine, or behind the nearest one that encloses it.
-func (r Resolved) Origin(machinePath string) Field {
+func (o origins) Origin(machinePath string) Field {
 	for path := machinePath; path != ""; path = path[:max(0, strings.LastIndexAny(path, ".["))] {
-		if field, known := r.origins[path]; known {
+		if field, known := o[path]; known {
 			return field
 		}
 	}
@@ -136,10 +147,12 @@ func (r Resolved) Origin(machinePath string) Field {
 }
 
 // Explain puts a driver's findings in the API's terms.
-func (r Resolved) Explain(findings []*driverv1.Finding) Refusals {
+func (o origins) Explain(findings []*driverv1.Finding) Refusals {
 	var explained Refusals
 	for _, finding := range findings {
-		explained = append(explained, Refusal{Field: r.Origin(finding.GetField()), Message: finding.GetMessage()})
+		if refusal := (Refusal{Field: o.Origin(finding.GetField()), Message: finding.GetMessage()}); !slices.Contains(explained, refusal) {
+			explained = append(explained, refusal)
+		}
 	}
 	return explained
 }

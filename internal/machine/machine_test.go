@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/machine"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
@@ -104,10 +105,10 @@ func TestADriversFindingIsGivenTheFieldBehindIt(t *testing.T) {
 }
 
 func TestChecksumsAsPeopleWriteThem(t *testing.T) {
-	resolve := func(spec string) (*driverv1.Image, machine.Refusals) {
+	resolve := func(spec string) (machine.ResolvedImage, machine.Refusals) {
 		var image api.VMImage
 		check.OK(t, yaml.UnmarshalStrict([]byte(spec), &image.Spec))
-		return machine.Image(&image)
+		return machine.Image(&image, nil, true)
 	}
 	sha, md5 := strings.Repeat("ab", 32), strings.Repeat("cd", 16)
 	for fields, want := range map[string]string{
@@ -119,8 +120,38 @@ func TestChecksumsAsPeopleWriteThem(t *testing.T) {
 	} {
 		image, refusals := resolve("{source: {libvirt: {path: p, " + fields + "}")
 		check.OK(t, refusals.Err())
-		check.Equal(t, image.GetFile().GetChecksum(), want)
+		check.Equal(t, image.Image.GetChecksum(), want)
 	}
 	_, refusals := resolve("source: {libvirt: {path: p, checksum: " + md5 + "}}")
 	check.Fails(t, refusals.Err(), "spec.source.libvirt.checksum", "64 hex digits")
+}
+
+func TestAProviderOffersItsDevicesByNamespace(t *testing.T) {
+	var provider api.Provider
+	check.OK(t, yaml.UnmarshalStrict([]byte(`{metadata: {namespace: home}, spec: {type: qemu, hostDevices: [
+		{name: a, pci: "0A:00.1"}, {name: b, usb: "1D6B:0002", namespaces: [lab]}, {name: c, disk: /dev/sdb}]}}`), &provider))
+	config, refusals := machine.Config(&provider, "home")
+	check.OK(t, refusals.Err())
+	check.Equal(t, config.HostDevices, []driver.HostDevice{
+		{Name: "a", PCI: "0000:0a:00.1", Namespaces: []string{"home"}},
+		{Name: "b", USB: "1d6b:0002", Namespaces: []string{"home", "lab"}},
+		{Name: "c", Disk: "/dev/sdb", Namespaces: []string{"home"}},
+	})
+}
+
+func TestAnImagesLoginComesFromItsSecret(t *testing.T) {
+	secrets := map[string]map[string][]byte{"s": {"token": []byte("\ufeffhunter2\r\n"), "two lines": []byte("hunter2\nX-Admin: 1")}}
+	resolve := func(bearer string) (machine.ResolvedImage, machine.Refusals) {
+		var image api.VMImage
+		check.OK(t, yaml.UnmarshalStrict([]byte(`source: {http: {url: "https://example.test", authentication: {bearer: {secretRef: {name: s}, `+bearer+"}}}}"), &image.Spec))
+		return machine.Image(&image, secrets, false)
+	}
+	image, refusals := resolve("")
+	check.OK(t, refusals.Err())
+	check.Equal(t, image.Image.GetLogin().GetHeaders(), map[string]string{"Authorization": "Bearer hunter2"})
+	for key, cause := range map[string]string{"absent": "give it the key absent", "two lines": "HTTP does not allow"} {
+		_, refusals := resolve("tokenKey: " + key)
+		check.Fails(t, refusals.Err(), "spec.source.http.authentication.bearer", cause)
+		check.That(t, !strings.Contains(refusals.Error(), "hunter2"), "%v shows the Secret", refusals)
+	}
 }

@@ -36,7 +36,7 @@ func (p *controlPlane) serveGateway(ctx context.Context, manager *controller.Man
 		return err
 	}
 	server := &http.Server{
-		Handler:           gateway.Gateway{Reach: manager.Reach, Reviews: p.clientset.AuthorizationV1().SubjectAccessReviews()}.Handler(),
+		Handler:           gateway.Gateway{Reach: manager.Reach, Upload: manager.Upload, Reviews: p.clientset.AuthorizationV1().SubjectAccessReviews()}.Handler(),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: 30 * time.Second,
 		ErrorLog:          klog.NewStandardLogger("WARNING"),

@@ -50,19 +50,47 @@ func (p Program) Command(ctx context.Context, args ...string) *exec.Cmd {
 func Environ() []string { return append(os.Environ(), "LC_ALL=C") }
 
 // Output runs a Command and returns its standard output.
-func Output(cmd *exec.Cmd) ([]byte, error) {
+func Output(cmd *exec.Cmd) ([]byte, error) { return OutputAfter(cmd, func(int) {}) }
+
+// OutputAfter is Output that calls started as soon as there is a process.
+func OutputAfter(cmd *exec.Cmd, started func(pid int)) ([]byte, error) {
+	var stdout bytes.Buffer
+	cmd.Stdout = &stdout
+	wait, err := Start(cmd)
+	if err != nil {
+		return nil, err
+	}
+	started(cmd.Process.Pid)
+	err = wait()
+	return stdout.Bytes(), err
+}
+
+// Start starts a Command. wait returns once it has ended, with its last words if it failed.
+func Start(cmd *exec.Cmd) (wait func() error, _ error) {
 	if cmd.Err != nil {
 		return nil, cmd.Err
 	}
-	var stderr bytes.Buffer
+	var stderr lastWords
 	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil && stderr.Len() > 0 {
-		return out, Failure(stderr.String())
-	} else if err != nil {
-		return out, fmt.Errorf("%s: %w", cmd.Args[0], err)
-	}
-	return out, nil
+	return func() error {
+		err := cmd.Wait()
+		if err != nil && len(stderr) > 0 {
+			return Failure(stderr)
+		} else if err != nil {
+			return fmt.Errorf("%s: %w", cmd.Args[0], err)
+		}
+		return nil
+	}, cmd.Start()
+}
+
+// lastWords keeps the end of what is written to it: a damaged image can make a program complain without end.
+type lastWords []byte
+
+func (w *lastWords) Write(p []byte) (int, error) {
+	const kept = 4 << 10
+	*w = append(*w, p...)
+	*w = (*w)[max(0, len(*w)-kept):]
+	return len(p), nil
 }
 
 // Failure is what a program printed as it failed.

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // Address is a short path to the socket name in dir. It holds in this process, while dir stays open.
@@ -43,4 +44,32 @@ func Listen(path string) (*os.File, error) {
 	defer func() { _ = l.Close() }()
 	l.SetUnlinkOnClose(false)
 	return l.File()
+}
+
+// Files returns the two ends of a new connection, as files to hand to child processes.
+func Files() (a, b *os.File, _ error) {
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
+}
+
+// Pair returns the two ends of a new connection. Unlike those of net.Pipe, each can be closed for writing alone.
+func Pair() (a, b *net.UnixConn, _ error) {
+	one, other, err := Files()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer one.Close()
+	defer other.Close()
+	first, err := net.FileConn(one)
+	if err != nil {
+		return nil, nil, err
+	}
+	second, err := net.FileConn(other)
+	if err != nil {
+		return nil, nil, errors.Join(err, first.Close())
+	}
+	return first.(*net.UnixConn), second.(*net.UnixConn), nil
 }

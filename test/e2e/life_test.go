@@ -125,8 +125,12 @@ func TestAVMStaysWithItsObjectThroughABackupAndAHostRestart(t *testing.T) {
 	s.Do("delete", "web")
 
 	s.Feed(testenv.Manifest("web", ""), "apply", "-f", "-")
-	check.Contains(t, s.Refuse("stop", "web"), api.AnnotationID)
+	check.Contains(t, s.Refuse("stop", "web"), "drover adopt --reclaim web")
 	check.Contains(t, s.Do("delete", "web"), "stays on the hypervisor")
+
+	s.Feed(testenv.Manifest("web", "deletionPolicy: Orphan"), "apply", "-f", "-")
+	check.Contains(t, s.Do("adopt", "--reclaim", "web"), "web is running")
+	s.Do("delete", "web")
 
 	s.Feed(backup, "apply", "--wait", "-f", "-")
 	s.Feed(testenv.Manifest("web", ""), "apply", "--wait", "-f", "-")

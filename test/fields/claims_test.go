@@ -12,10 +12,17 @@ var descriptive = []string{
 	"VMImage spec.metadata.tags",
 	"VMImage spec.metadata.version",
 	"VMImage spec.distribution.kernel",
-	"VMImage spec.distribution.name",
 	"VMImage spec.distribution.variant",
 	"VMImage spec.distribution.version",
+	"VirtualMachine spec.importedDisk.source",
+	"VirtualMachine spec.importedDisk.migrationRef",
 }
+
+// passedOver are sections for a hypervisor that has no driver yet, beside which an object works without them.
+var passedOver = []string{"VMImage spec.prepare.storage.vsphere"}
+
+// imageStore is where a claimed field must be seen to arrive.
+const imageStore = "qemu's image store"
 
 type claim struct{ where, proof string }
 
@@ -23,16 +30,50 @@ type claim struct{ where, proof string }
 var claims = map[string]claim{
 	"Provider spec.type":              {"controller", "TestAProviderReportsItsHypervisor"},
 	"Provider spec.allowedNamespaces": {"controller", "TestANamespaceIsAWall"},
+	"Provider spec.hostDevices":       {"qemu", "TestAProviderOffersItsDevicesByNamespace"},
 	"Provider spec.accelerator":       {"qemu", "TestAProvidersSettingsReachItsDriver"},
 	"Provider spec.allowedPaths":      {"qemu", "TestAProvidersSettingsReachItsDriver"},
 
-	"VMImage spec.source.builtin":              {"qemu", "TestALifeFromLaunchToDelete"},
-	"VMImage spec.source.libvirt.path":         {"qemu", "TestAProvidersSettingsReachItsDriver"},
-	"VMImage spec.source.libvirt.format":       {"qemu", "TestAFileIsImported"},
-	"VMImage spec.source.libvirt.checksum":     {"qemu", "TestChecksums"},
-	"VMImage spec.source.libvirt.checksumType": {"qemu", "TestChecksums"},
-	"VMImage spec.prepare.validateChecksum":    {"qemu", "TestChecksumsAsPeopleWriteThem"},
+	"VMImage spec.source.builtin":                           {"qemu", "TestALifeFromLaunchToDelete"},
+	"VMImage spec.source.catalog":                           {imageStore, "TestThePublishersChecksumFileIsObeyed"},
+	"VMImage spec.source.upload":                            {imageStore, "TestAnUploadIsWholeOrAbsent"},
+	"VMImage spec.source.registry":                          {imageStore, "TestAContainerDiskIsPulled"},
+	"VMImage spec.source.http.url":                          {imageStore, "TestAnImageIsDownloadedOnceWithItsLogin"},
+	"VMImage spec.source.http.headers":                      {imageStore, "TestAnImageIsDownloadedOnceWithItsLogin"},
+	"VMImage spec.source.http.authentication.basicAuth":     {imageStore, "TestAnImageIsDownloadedOnceWithItsLogin"},
+	"VMImage spec.source.http.authentication.bearer":        {imageStore, "TestALoginGoesOnlyToItsOwnServer"},
+	"VMImage spec.source.http.authentication.clientCert":    {imageStore, "TestTLSAndAClientCertificate"},
+	"VMImage spec.source.http.checksum":                     {imageStore, "TestChecksums"},
+	"VMImage spec.source.http.checksumType":                 {imageStore, "TestChecksums"},
+	"VMImage spec.source.http.timeout":                      {imageStore, "TestADownloadEndsAtItsTimeoutOrWithItsObject"},
+	"VMImage spec.source.libvirt.path":                      {imageStore, "TestAProvidersSettingsReachItsDriver"},
+	"VMImage spec.source.libvirt.url":                       {imageStore, "TestADescriptorsFilesAndAMissingFileAreDownloaded"},
+	"VMImage spec.source.libvirt.format":                    {imageStore, "TestEveryFormatGivesTheSameDisk"},
+	"VMImage spec.source.libvirt.checksum":                  {imageStore, "TestChecksums"},
+	"VMImage spec.source.libvirt.checksumType":              {imageStore, "TestChecksums"},
+	"VMImage spec.prepare.validateChecksum":                 {imageStore, "TestChecksumsAsPeopleWriteThem"},
+	"VMImage spec.prepare.onMissing":                        {imageStore, "TestThePolicySaysWhenToDownload"},
+	"VMImage spec.prepare.force":                            {imageStore, "TestThePolicySaysWhenToDownload"},
+	"VMImage spec.prepare.retries":                          {imageStore, "TestOnlyAFailureThatMayPassIsRetried"},
+	"VMImage spec.prepare.timeout":                          {imageStore, "TestADownloadEndsAtItsTimeoutOrWithItsObject"},
+	"VMImage spec.prepare.optimization.enableDeltaSync":     {imageStore, "TestThePolicySaysWhenToDownload"},
+	"VMImage spec.prepare.optimization.convertFormat":       {imageStore, "TestAnImageIsStoredAsAsked"},
+	"VMImage spec.prepare.optimization.enableCompression":   {imageStore, "TestAnImageIsStoredAsAsked"},
+	"VMImage spec.prepare.optimization.removeUnusedSpace":   {imageStore, "TestAnImageIsStoredAsAsked"},
+	"VMImage spec.prepare.storage.compression":              {imageStore, "TestAnImageIsStoredAsAsked"},
+	"VMImage spec.prepare.storage.preferredFormat":          {imageStore, "TestAnImageIsStoredAsAsked"},
+	"VMImage spec.prepare.storage.libvirt.allocationPolicy": {imageStore, "TestAnImageIsStoredAsAsked"},
+	"VMImage spec.prepare.storage.libvirt.preallocation":    {imageStore, "TestAnImageIsStoredAsAsked"},
 
+	"VirtualMachine spec.importedDisk.diskID":               {imageStore, "TestAnImportedDiskIsCopied"},
+	"VirtualMachine spec.importedDisk.format":               {imageStore, "TestAnImportedDiskIsCopied"},
+	"VirtualMachine spec.importedDisk.path":                 {imageStore, "TestAnImportedDiskIsCopied"},
+	"VirtualMachine spec.lifecycle.postStart.exec":          {"controller", "TestHooksRunOnceForEachStartAndStop"},
+	"VirtualMachine spec.lifecycle.postStart.httpGet":       {"controller", "TestHooksRunOnceForEachStartAndStop"},
+	"VirtualMachine spec.lifecycle.preStop.exec":            {"controller", "TestHooksRunOnceForEachStartAndStop"},
+	"VirtualMachine spec.lifecycle.preStop.httpGet":         {"controller", "TestHooksRunOnceForEachStartAndStop"},
+	"VirtualMachine spec.tags":                              {"qemu", "TestAGuestSeesItsPlatform"},
+	"VirtualMachine spec.userData.ignition.secretRef":       {"controller", "TestEachVMHasItsOwnLastingLogin"},
 	"VirtualMachine spec.classRef":                          {"controller", "TestANamespaceIsAWall"},
 	"VirtualMachine spec.imageRef":                          {"controller", "TestAnImageSaysWhereItIs"},
 	"VirtualMachine spec.providerRef":                       {"controller", "TestAVMGoesToAProviderThatItsSpecAllows"},
@@ -55,6 +96,11 @@ var reported = []struct{ kind, proof, names string }{
 		"providerStatus{}.available providerStatus{}.id providerStatus{}.size providerStatus{}.lastUpdated providerStatus{}.message"},
 	{"VirtualMachine", "TestCreateTakesTwoWritesAndARestartNone", "id bootID powerState phase message ips conditions observedGeneration " +
 		"currentResources.cpu currentResources.memoryMiB"},
+	{"VMClass", "TestRefusedFieldsStopAVMAndHintsDoNot", "supportedProviders validationResults{}.valid validationResults{}.message " +
+		"validationResults{}.warnings validationResults{}.lastValidated"},
+	{"VMImage", "TestAnImageIsDownloadedOnceWithItsLogin", "prepareTaskRef providerStatus{}.path importProgress.eta importProgress.percentage " +
+		"importProgress.startTime importProgress.totalBytes importProgress.transferRate importProgress.transferredBytes"},
+	{"VirtualMachine", "TestAChangeWaitsForOneRestart", "lastReconfigureTime currentResources.gpu.count currentResources.gpu.type currentResources.gpu.memory"},
 	{"VirtualMachine", "TestAGuestGetsItsTimeToShutDownAndNoMore", "shutdownDeadline"},
 	{"VirtualMachine", "TestAProvidersSettingsReachItsDriver", "provider"},
 }

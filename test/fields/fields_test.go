@@ -20,6 +20,7 @@ import (
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/crds"
 	"github.com/drover-vm/drover/internal/driver/qemu"
+	store "github.com/drover-vm/drover/internal/image"
 	"github.com/drover-vm/drover/internal/machine"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
@@ -35,21 +36,17 @@ const (
 
 // bases are the objects in which each field is changed. The other kinds have no controller.
 var bases = map[string]string{
-	"Provider":       "{metadata: {name: p, namespace: home}, spec: {type: qemu}}",
+	"Provider":       "{metadata: {name: p, namespace: home}, spec: {type: qemu, hostDevices: [{name: one, pci: '01:00.0'}, {name: two, usb: '0001:0002'}]}}",
 	"VMClass":        "{metadata: {name: c}, spec: {cpu: 4, memory: 1Gi}}",
 	"VMImage":        "{metadata: {name: i}, spec: {source: {libvirt: {path: /base}}}}",
 	"VirtualMachine": "{metadata: {name: v, namespace: home}, spec: {classRef: {name: c}, imageRef: {name: i}}}",
 }
 
-// samples replace the values that a field's schema suggests, where those would be refused as malformed.
-var samples = map[string][]any{
-	"VirtualMachine spec.metaData.cloudInit.inline": {"key: value"},
-	"VMImage spec.source.libvirt.checksum":          {strings.Repeat("a", 64)},
-}
-
 // outcome is what becomes of a set of objects.
 type outcome struct {
-	Plan     qemu.Plan
+	Plan qemu.Plan
+	// Image is what the image store is asked for. What it makes of that is for its own tests to show.
+	Image    *driverv1.Image
 	Hints    machine.Refusals
 	Refusals machine.Refusals
 }
@@ -69,24 +66,39 @@ func run(t *testing.T, kind string, obj map[string]any) outcome {
 		}
 		check.OK(t, yaml.UnmarshalStrict(text, typed))
 	}
-	secret := map[string][]byte{"only": []byte("key: value")}
+	secret, keys := map[string][]byte{"only": []byte(`{"ignition": {"version": "3.0.0"}}`)}, map[string]map[string][]byte{}
+	for _, name := range machine.ImageSecrets(&image) {
+		keys[name] = map[string][]byte{}
+		for _, key := range strings.Fields("one two username password token tls.crt tls.key .dockerconfigjson") {
+			keys[name][key] = []byte(name + key)
+		}
+	}
 	resolved, err := machine.Resolve(machine.Inputs{
-		VM: &vm, Class: &class, Owner: &driverv1.Owner{Id: "id"}, UserData: secret, MetaData: secret, AtHome: true,
+		VM: &vm, Class: &class, Owner: &driverv1.Owner{Id: "id", Namespace: "home"}, UserData: secret, MetaData: secret, Ignition: secret, AtHome: true,
 	})
 	errors.As(err, &o.Refusals)
-	_, ofImage := machine.Image(&image)
-	_, ofProvider := machine.Config(&provider, "home")
-	if o.Refusals = slices.Concat(o.Refusals, ofImage, ofProvider); len(o.Refusals) == 0 {
-		o.Plan = qemu.PlanFor(resolved.Machine)
-		o.Refusals, o.Hints = resolved.Explain(o.Plan.Findings.GetRefusals()), resolved.Explain(o.Plan.Findings.GetHints())
+	wanted, ofImage := machine.Image(&image, keys, true)
+	config, ofProvider := machine.Config(&provider, "home")
+	if o.Refusals = slices.Concat(o.Refusals, ofImage, ofProvider); len(o.Refusals) > 0 {
+		return o
 	}
+	if o.Image, resolved.Machine.Windows = wanted.Image, wanted.Windows; vm.Spec.ImportedDisk != nil {
+		o.Image = machine.ImportedDisk(&vm)
+	}
+	for _, drive := range resolved.Machine.GetCdroms() {
+		drive.ImageId = drive.GetImageName()
+	}
+	o.Plan = qemu.PlanFor(config, resolved.Machine, true)
+	stored := store.Inspect(o.Image)
+	o.Refusals = slices.Concat(resolved.Explain(o.Plan.Findings.GetRefusals()), wanted.Explain(stored.GetRefusals()))
+	o.Hints = slices.Concat(resolved.Explain(o.Plan.Findings.GetHints()), wanted.Explain(stored.GetHints()))
 	return o
 }
 
 type row struct{ status, where, proof string }
 
 // effects are the values of a field that had each effect.
-type effects struct{ pending, refused, hinted, sent []string }
+type effects struct{ pending, refused, hinted, sent, asked []string }
 
 // try sets a field to each of its values, and compares the outcome with that of leaving it as it was.
 func try(t *testing.T, f *field, root *schema) (e effects) {
@@ -96,6 +108,11 @@ func try(t *testing.T, f *field, root *schema) (e effects) {
 		if within(f.path, "spec.source") && !within(f.path, "spec.source.libvirt") {
 			// Another hypervisor's section is passed over unless it is the only one.
 			obj["spec"].(map[string]any)["source"] = map[string]any{}
+		}
+		for section, more := range contexts {
+			if within(f.String(), section) {
+				check.OK(t, yaml.Unmarshal([]byte(more), new(obj["spec"].(map[string]any))))
+			}
 		}
 		if section, name := reach(obj, root, f.path); value != nil {
 			section[name] = value
@@ -120,8 +137,11 @@ func try(t *testing.T, f *field, root *schema) (e effects) {
 			e.refused = append(e.refused, text)
 		case naming(after.Hints, machine.Unsupported):
 			e.hinted = append(e.hinted, text)
-		case len(before.Refusals)+len(after.Refusals) == 0 && !cmp.Equal(before.Plan, after.Plan, protocmp.Transform()):
+		case len(after.Refusals) > 0:
+		case !cmp.Equal(before.Plan, after.Plan, protocmp.Transform()) && len(before.Refusals) == 0:
 			e.sent = append(e.sent, text)
+		case !cmp.Equal(before.Image, after.Image, protocmp.Transform()):
+			e.asked = append(e.asked, text)
 		}
 	}
 	return e
@@ -140,7 +160,10 @@ func judgeSpec(t *testing.T, f *field, root *schema) row {
 	}
 	for section, c := range claims {
 		if within(f.String(), section) {
-			check.That(t, len(e.pending) < len(values(f.schema)), "%s is claimed to work, and is refused as pending", f)
+			check.That(t, len(e.pending) < max(len(values(f.schema)), 1), "%s is claimed to work, and is refused as pending", f)
+			if c.where == imageStore && len(e.asked) == 0 {
+				t.Errorf("%s is claimed to work, and does not reach the image store", f)
+			}
 			return row{"honoured", c.where + some("pending", e.pending), c.proof}
 		}
 	}
@@ -155,6 +178,8 @@ func judgeSpec(t *testing.T, f *field, root *schema) row {
 		return row{"refused", "hint on qemu" + some("only", e.hinted), thisTest}
 	case slices.ContainsFunc(descriptive, func(section string) bool { return within(f.String(), section) }):
 		return row{"descriptive", "-", "-"}
+	case slices.ContainsFunc(passedOver, func(section string) bool { return within(f.String(), section) }):
+		return row{"pending", "another hypervisor's section", "-"}
 	}
 	t.Errorf("%s is ignored: no value of it changes what a driver sends, refuses or lists as a hint", f)
 	return row{}

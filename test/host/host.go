@@ -134,12 +134,21 @@ func Files(t testing.TB, dir string) (names []string) {
 	return names
 }
 
+// Entries lists the names in dir.
+func Entries(t testing.TB, dir string) (names []string) {
+	t.Helper()
+	for _, entry := range check.Must(os.ReadDir(dir))(t) {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
 // Leftovers lists what a QEMU Provider's directory holds of VMs: all but its images.
 func Leftovers(t testing.TB, providerDir string) (names []string) {
 	t.Helper()
-	for _, sub := range []string{"vms", "volumes", "scratch"} {
-		for _, entry := range check.Must(os.ReadDir(filepath.Join(providerDir, sub)))(t) {
-			names = append(names, filepath.Join(sub, entry.Name()))
+	for _, sub := range []string{"vms", "volumes", "keys", "scratch"} {
+		for _, name := range Entries(t, filepath.Join(providerDir, sub)) {
+			names = append(names, filepath.Join(sub, name))
 		}
 	}
 	return names

@@ -11,6 +11,9 @@ const (
 	AnnotationObject = "drover.dev/object"
 	// AnnotationRestart restarts a VM if it equals status.bootID. The restart changes that ID, so it happens once.
 	AnnotationRestart = "drover.dev/restart"
+	// AnnotationReclaim, set to "true", has an object in conflict take over the VM that carries its namespace and name.
+	// Drover removes it once the object has a VM.
+	AnnotationReclaim = "drover.dev/reclaim"
 	// AnnotationAllowedNamespaces lists, with commas, the other namespaces that may refer to an object; * is all.
 	AnnotationAllowedNamespaces = "drover.dev/allowed-namespaces"
 	// AnnotationForceDelete, set to "true", lets a deleted VirtualMachine go although its hypervisor is unreachable.
@@ -37,8 +40,11 @@ const (
 	ConditionGuestReady = "GuestReady"
 	// ConditionRestartRequired lists the changes that take effect at a VM's next start.
 	ConditionRestartRequired = "RestartRequired"
-	// ConditionHintsIgnored lists the tuning fields that a VM runs without.
+	// ConditionHintsIgnored lists the tuning fields that a VM or image does without.
 	ConditionHintsIgnored = "HintsIgnored"
+	// ConditionPostStart and ConditionPreStop say how a VM's hooks ended during its present power-on.
+	ConditionPostStart = "PostStart"
+	ConditionPreStop   = "PreStop"
 )
 
 // Reasons of a Ready condition that is false.

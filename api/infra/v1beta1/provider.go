@@ -76,9 +76,40 @@ type ProviderSpec struct {
 	// +kubebuilder:validation:items:Pattern=`^/`
 	// +optional
 	AllowedPaths []string `json:"allowedPaths,omitempty"`
+	// Devices of the host that VMs may ask for, by name, in hostDevices or as a GPU's type.
+	// +kubebuilder:validation:MaxItems=256
+	// +optional
+	HostDevices []HostDevice `json:"hostDevices,omitempty"`
 	// Secret whose ca.crt signs the hypervisor's certificate.
 	// +optional
 	CABundleRef *LocalObjectReference `json:"caBundleRef,omitempty"`
+}
+
+// HostDevice is a device that one VM at a time may have.
+// +kubebuilder:validation:XValidation:rule="[has(self.pci), has(self.usb), has(self.disk)].exists_one(given, given)",message="give one of pci, usb and disk"
+type HostDevice struct {
+	// What VMs call it. Devices that are as good as one another may share a name.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-zA-Z0-9_-]+$`
+	Name string `json:"name"`
+	// Address of a PCI device that is bound to vfio-pci, such as 0000:01:00.0.
+	// +kubebuilder:validation:Pattern=`^([0-9a-fA-F]{4}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]$`
+	// +optional
+	PCI string `json:"pci,omitempty"`
+	// Vendor and product of a USB device, such as 1050:0407.
+	// +kubebuilder:validation:Pattern=`^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$`
+	// +optional
+	USB string `json:"usb,omitempty"`
+	// Path of a block device, best one in /dev/disk/by-id. Its data outlives the VM.
+	// +kubebuilder:validation:MaxLength=4096
+	// +kubebuilder:validation:Pattern=`^/`
+	// +optional
+	Disk string `json:"disk,omitempty"`
+	// Namespaces besides the Provider's own whose VMs may have it.
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=63
+	// +optional
+	Namespaces []string `json:"namespaces,omitempty"`
 }
 
 // ProviderDefaults fills in what a VM leaves open.

@@ -53,12 +53,31 @@ type VirtualMachineSpec struct {
 	// A KubeVirt instance type to use in place of a class.
 	// +optional
 	Instancetype *InstancetypeMatcher `json:"instancetype,omitempty"`
-	// The VMImage that the boot disk starts from. Changing it later replaces nothing.
+	// The VMImage that the boot disk starts from. Changing it later replaces nothing. With neither this nor
+	// importedDisk the boot disk starts blank, for an installer.
 	// +optional
 	ImageRef *ObjectRef `json:"imageRef,omitempty"`
-	// An existing disk to boot from.
+	// An existing disk that the boot disk starts as a copy of. Changing it later replaces nothing.
 	// +optional
 	ImportedDisk *ImportedDiskRef `json:"importedDisk,omitempty"`
+	// Settings of the boot disk that override the class.
+	// +optional
+	BootDisk *BootDisk `json:"bootDisk,omitempty"`
+	// CD drives, matched by name.
+	// +kubebuilder:validation:MaxItems=4
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	CDROMs []CDROM `json:"cdroms,omitempty"`
+	// What the firmware tries to boot, in order. Unset is the boot disk and then the CD drives.
+	// +kubebuilder:validation:MaxItems=3
+	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a == b))",message="name each kind of device once"
+	// +optional
+	BootOrder []BootDevice `json:"bootOrder,omitempty"`
+	// Devices of the host that the VM has to itself.
+	// +kubebuilder:validation:MaxItems=16
+	// +optional
+	HostDevices []HostDeviceRef `json:"hostDevices,omitempty"`
 	// NICs, matched by name. With none, the VM gets one on the Provider's default network.
 	// +kubebuilder:validation:MaxItems=10
 	// +optional
@@ -185,7 +204,7 @@ type VirtualMachineStatus struct {
 	// The hypervisor's task that is changing it.
 	// +optional
 	ReconfigureTaskRef string `json:"reconfigureTaskRef,omitempty"`
-	// When its hardware last changed.
+	// When currentResources last changed.
 	// +optional
 	LastReconfigureTime *metav1.Time `json:"lastReconfigureTime,omitempty"`
 	// The size that it really has.

@@ -2,7 +2,7 @@ package v1beta1
 
 // ImportedDiskRef names a disk that is already on the Provider.
 type ImportedDiskRef struct {
-	// What the Provider calls it.
+	// What the Provider calls it. On QEMU it is the file ID.FORMAT in the import directory.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	DiskID string `json:"diskID"`
@@ -128,4 +128,44 @@ type PortForward struct {
 	// +kubebuilder:validation:Format=ipv4
 	// +optional
 	HostIP string `json:"hostIP,omitempty"`
+}
+
+// BootDisk holds settings of a VM's boot disk.
+type BootDisk struct {
+	// Its size. An image that is larger keeps its own. It can grow and never shrink.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65536
+	// +optional
+	SizeGiB *int32 `json:"sizeGiB,omitempty"`
+}
+
+// CDROM is one CD drive.
+type CDROM struct {
+	// Name of the drive within this VM.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Name string `json:"name"`
+	// The VMImage in the drive. Removing it ejects the disc.
+	// +optional
+	ImageRef *ObjectRef `json:"imageRef,omitempty"`
+}
+
+// BootDevice is a kind of device to boot from.
+// +kubebuilder:validation:Enum=Disk;CDROM;Network
+// +kubebuilder:validation:MaxLength=16
+type BootDevice string
+
+// The values of BootDevice.
+const (
+	BootDeviceDisk    BootDevice = "Disk"
+	BootDeviceCDROM   BootDevice = "CDROM"
+	BootDeviceNetwork BootDevice = "Network"
+)
+
+// HostDeviceRef asks for a device of the host.
+type HostDeviceRef struct {
+	// A name in the Provider's hostDevices. List it twice to get two devices of that name.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-zA-Z0-9_-]+$`
+	Name string `json:"name"`
 }

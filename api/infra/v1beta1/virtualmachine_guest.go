@@ -29,7 +29,7 @@ type Ignition struct {
 	// The config itself.
 	// +optional
 	Inline string `json:"inline,omitempty"`
-	// Secret that holds it.
+	// Secret that holds it under ignition, config.ign, userdata or user-data, or as its only key.
 	// +optional
 	SecretRef *LocalObjectReference `json:"secretRef,omitempty"`
 }
@@ -54,10 +54,10 @@ type CloudInitMetaData struct {
 
 // VirtualMachineLifecycle holds hooks and timing around start and stop.
 type VirtualMachineLifecycle struct {
-	// Runs before the guest is shut down.
+	// Runs before the guest is shut down or a running VM is deleted, within gracefulShutdownTimeout.
 	// +optional
 	PreStop *LifecycleHandler `json:"preStop,omitempty"`
-	// Runs once the guest is up.
+	// Runs once the guest is up, after each power-on.
 	// +optional
 	PostStart *LifecycleHandler `json:"postStart,omitempty"`
 	// Time that the guest gets to shut down before power is cut.

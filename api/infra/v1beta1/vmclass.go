@@ -77,7 +77,7 @@ type DiskDefaults struct {
 	// +kubebuilder:default="40Gi"
 	// +optional
 	Size *resource.Quantity `json:"size,omitempty"`
-	// Cap on operations per second.
+	// Cap on operations per second, for each disk of the VM.
 	// +kubebuilder:validation:Minimum=100
 	// +kubebuilder:validation:Maximum=100000
 	// +optional
@@ -136,7 +136,7 @@ type PerformanceProfile struct {
 	// +kubebuilder:default=false
 	// +optional
 	NestedVirtualization bool `json:"nestedVirtualization,omitempty"`
-	// Whether vCPUs may share a core. Only require is binding.
+	// Whether vCPUs may share a core. Only require is binding: the guest sees two threads on each.
 	// +kubebuilder:default="auto"
 	// +kubebuilder:validation:Enum=auto;prefer;avoid;require
 	// +optional
@@ -176,7 +176,7 @@ type EncryptionPolicy struct {
 	// +kubebuilder:validation:Enum=standard;hardware;external
 	// +optional
 	KeyProvider string `json:"keyProvider,omitempty"`
-	// Refuse to run unencrypted.
+	// Never run unencrypted. It implies enabled.
 	// +kubebuilder:default=false
 	// +optional
 	RequireEncryption bool `json:"requireEncryption,omitempty"`

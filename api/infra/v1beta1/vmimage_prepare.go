@@ -6,7 +6,7 @@ import (
 
 // ImagePrepare controls how an image reaches a Provider.
 type ImagePrepare struct {
-	// What to do where the image is absent.
+	// What to do where the image is absent: download it, fail, or wait for its file.
 	// +kubebuilder:default="Import"
 	// +optional
 	OnMissing ImageMissingAction `json:"onMissing,omitempty"`
@@ -27,7 +27,7 @@ type ImagePrepare struct {
 	// +kubebuilder:validation:Maximum=10
 	// +optional
 	Retries *int32 `json:"retries,omitempty"`
-	// Import again although the image is there.
+	// Import again, once for each edit of the spec, although the image is there.
 	// +optional
 	Force bool `json:"force,omitempty"`
 	// Where and how it is stored.
@@ -96,14 +96,14 @@ type ImageOptimization struct {
 	// +kubebuilder:default=false
 	// +optional
 	EnableCompression bool `json:"enableCompression,omitempty"`
-	// Drop blocks that hold only zeros.
+	// Store no block that holds only zeros. It overrides preallocation.
 	// +kubebuilder:default=false
 	// +optional
 	RemoveUnusedSpace bool `json:"removeUnusedSpace,omitempty"`
 	// Format to convert to.
 	// +optional
 	ConvertFormat ImageFormat `json:"convertFormat,omitempty"`
-	// Fetch only what changed when the source does.
+	// With force, fetch the source only if it has changed.
 	// +kubebuilder:default=false
 	// +optional
 	EnableDeltaSync bool `json:"enableDeltaSync,omitempty"`

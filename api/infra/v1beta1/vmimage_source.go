@@ -14,6 +14,9 @@ type ImageSource struct {
 	// +kubebuilder:validation:MaxLength=128
 	// +optional
 	Catalog string `json:"catalog,omitempty"`
+	// A file that a client sends, as drover image import does.
+	// +optional
+	Upload *UploadImageSource `json:"upload,omitempty"`
 	// A template, library item or OVA for vSphere.
 	// +optional
 	VSphere *VSphereImageSource `json:"vsphere,omitempty"`
@@ -32,6 +35,16 @@ type ImageSource struct {
 	// A template for Proxmox VE.
 	// +optional
 	Proxmox *ProxmoxImageSource `json:"proxmox,omitempty"`
+}
+
+// UploadImageSource describes a file that is yet to be sent.
+type UploadImageSource struct {
+	// Digest that the file must have: SHA-256, unless a prefix such as sha512: names another.
+	// +kubebuilder:validation:MinLength=1
+	Checksum string `json:"checksum"`
+	// Format of the file; if empty, the one that its content shows.
+	// +optional
+	Format ImageFormat `json:"format,omitempty"`
 }
 
 // VSphereImageSource finds an image on vSphere.
@@ -78,11 +91,11 @@ type LibvirtImageSource struct {
 	// directory.
 	// +optional
 	Path string `json:"path,omitempty"`
-	// A file to download.
+	// A file to download, if path is empty or names no file.
 	// +kubebuilder:validation:Pattern=`^(https?|ftp)://.*`
 	// +optional
 	URL string `json:"url,omitempty"`
-	// Format of the file. It is never guessed.
+	// Format of the file, after any decompression. Content of another format is refused.
 	// +kubebuilder:default="qcow2"
 	// +optional
 	Format ImageFormat `json:"format,omitempty"`
@@ -166,7 +179,7 @@ type BearerTokenConfig struct {
 
 // ClientCertConfig finds a client certificate.
 type ClientCertConfig struct {
-	// Secret that holds it.
+	// Secret that holds it. If that has a ca.crt, servers that it signs are trusted too.
 	SecretRef LocalObjectReference `json:"secretRef"`
 	// Key of the certificate.
 	// +kubebuilder:default="tls.crt"
@@ -186,7 +199,7 @@ type RegistryImageSource struct {
 	// Login for its registry.
 	// +optional
 	PullSecretRef *LocalObjectReference `json:"pullSecretRef,omitempty"`
-	// Format of the disk inside.
+	// Format of the disk inside. The default takes any format that the content shows.
 	// +kubebuilder:default="qcow2"
 	// +optional
 	Format ImageFormat `json:"format,omitempty"`

@@ -182,12 +182,3 @@ func (s *session) close() error {
 	s.stopWatch()
 	return s.driver.Close()
 }
-
-// PrepareImage asks d, a driver from the pool, for an image.
-func PrepareImage(ctx context.Context, d driver.Driver, image *driverv1.Image) (*driverv1.ImageState, error) {
-	images, err := driver.Service[driver.Images](d)
-	if err != nil {
-		return nil, err
-	}
-	return images.PrepareImage(ctx, image)
-}

@@ -9,10 +9,13 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -78,7 +81,12 @@ func of(obj client.Object) []ref {
 			all = append(all, ref{role, Key(r, vm.Namespace)})
 		}
 	}
-	for _, r := range []*api.LocalObjectReference{machine.UserDataSecret(vm), machine.MetaDataSecret(vm)} {
+	for _, drive := range vm.Spec.CDROMs {
+		if drive.ImageRef != nil {
+			all = append(all, ref{Image, Key(drive.ImageRef, vm.Namespace)})
+		}
+	}
+	for _, r := range []*api.LocalObjectReference{machine.UserDataSecret(vm), machine.MetaDataSecret(vm), machine.IgnitionSecret(vm)} {
 		if r != nil {
 			all = append(all, ref{Secret, client.ObjectKey{Namespace: vm.Namespace, Name: r.Name}})
 		}
@@ -131,3 +139,38 @@ func Recount(role Role) handler.EventHandler {
 var ProviderChanged = predicate.Or(status.Edited, predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	return e.ObjectOld.(*api.Provider).Status.Healthy != e.ObjectNew.(*api.Provider).Status.Healthy
 }})
+
+// All handles any event by queueing every cached object of list's kind that concerns says it matters to.
+func All(cache client.Reader, list client.ObjectList, concerns func(item, changed client.Object) bool) handler.EventHandler {
+	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, changed client.Object) []reconcile.Request {
+		return Requests(ctx, cache, list.DeepCopyObject().(client.ObjectList), func(item client.Object) bool { return concerns(item, changed) })
+	})
+}
+
+// Always is for All, where every object is concerned.
+func Always(_, _ client.Object) bool { return true }
+
+// Requests returns one for each cached object of list's kind that wanted accepts.
+func Requests(ctx context.Context, cache client.Reader, list client.ObjectList, wanted func(client.Object) bool) (requests []reconcile.Request) {
+	err := cache.List(ctx, list, client.UnsafeDisableDeepCopy)
+	if err == nil {
+		err = meta.EachListItem(list, func(item runtime.Object) error {
+			if obj := item.(client.Object); wanted(obj) {
+				requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(obj)})
+			}
+			return nil
+		})
+	}
+	if err != nil && ctx.Err() == nil {
+		log.FromContext(ctx).Error(err, "Cannot list the cache")
+	}
+	return requests
+}
+
+// NameOf is what the status of an object in this namespace calls a Provider.
+func NameOf(provider *api.Provider, namespace string) string {
+	if provider.Namespace == namespace {
+		return provider.Name
+	}
+	return client.ObjectKeyFromObject(provider).String()
+}

@@ -71,6 +71,8 @@ func Of(err error) *NotReady {
 		outcome = NotReady{Reason: api.ReasonUnsupported, Stalled: true}
 	case errors.Is(err, driver.ErrInvalid):
 		outcome = NotReady{Reason: api.ReasonInvalid, Stalled: true}
+	case errors.Is(err, driver.ErrUnderWay):
+		outcome = NotReady{Reason: api.ReasonWaiting, After: time.Second}
 	case errors.Is(err, driver.ErrExhausted):
 		outcome = NotReady{Reason: api.ReasonExhausted, retry: true}
 	case errors.Is(err, driver.ErrUnavailable), errors.Is(err, driver.ErrUnauthorized), errors.Is(err, driver.ErrBusy):

@@ -16,6 +16,7 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/drivers"
+	"github.com/drover-vm/drover/internal/controller/keyring"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
 	"github.com/drover-vm/drover/internal/driver"
@@ -29,7 +30,9 @@ type reconciler struct {
 	pool       *drivers.Pool
 	events     events.EventRecorder
 	clock      clock.PassiveClock
+	keyring    *keyring.Keyring
 	recoveries recoveries
+	hooks      hooks
 }
 
 // pass is one reconcile. Its steps leave vm.Status as it was read, and put what they learn here.
@@ -46,6 +49,8 @@ type pass struct {
 	hints    machine.Refusals
 	// shutdownDeadline is set while the guest is being waited for.
 	shutdownDeadline *metav1.Time
+	// hookConditions are those of the hooks that this pass has looked at.
+	hookConditions []metav1.Condition
 }
 
 // host is a Provider with its open driver.
@@ -61,6 +66,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	vm := &api.VirtualMachine{}
 	if err := r.client.Get(ctx, request.NamespacedName, vm); apierrors.IsNotFound(err) {
 		r.recoveries.forget(request.NamespacedName)
+		r.hooks.drop(request.NamespacedName, api.ConditionPostStart, api.ConditionPreStop)
 		return reconcile.Result{}, nil
 	} else if err != nil {
 		return reconcile.Result{}, err
@@ -86,7 +92,10 @@ func (p *pass) converge(ctx context.Context) error {
 		return err
 	}
 	if p.state == nil {
-		return p.create(ctx, candidates)
+		if err := p.create(ctx, candidates); err != nil {
+			return err
+		}
+		return p.postStart(ctx)
 	}
 	if err := p.claim(ctx); err != nil {
 		return err
@@ -94,7 +103,7 @@ func (p *pass) converge(ctx context.Context) error {
 	// A VM can be stopped whatever is wrong with its spec.
 	specErr := p.configure(ctx)
 	powerErr := p.setPower(ctx, specErr == nil)
-	return cmp.Or(powerErr, p.lost(), specErr)
+	return cmp.Or(powerErr, p.lost(), specErr, p.postStart(ctx))
 }
 
 func (p *pass) note(reason, format string, args ...any) {

@@ -12,6 +12,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
 	"github.com/drover-vm/drover/internal/driver"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
 // finalize lets a deleted object go, but only after its driver has said that the VM and its disks are gone.
@@ -39,6 +40,8 @@ func (p *pass) dispose(ctx context.Context) error {
 	}
 	err := p.destroy(ctx, key)
 	switch {
+	case err != nil && status.Of(err).Reason == api.ReasonShuttingDown:
+		return err
 	case err == nil:
 		p.note("Deleted", "The VM and its disks are gone")
 	case errors.Is(err, driver.ErrNotOurs):
@@ -60,6 +63,16 @@ func (p *pass) destroy(ctx context.Context, key client.ObjectKey) error {
 	h, err := p.open(ctx, provider)
 	if err != nil {
 		return err
+	}
+	if p.lifecycle().PreStop != nil {
+		// A VM that cannot be asked is for Delete to judge.
+		if state, err := h.driver.Get(ctx, p.owner); err == nil && state.GetPower() == driverv1.Power_POWER_ON {
+			if p.host, p.state = h, state; p.timeToShutDown() > 0 {
+				if err := p.preStop(ctx); err != nil {
+					return err
+				}
+			}
+		}
 	}
 	return h.driver.Delete(ctx, p.owner)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/status"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/machine"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
 // locate looks for the VM wherever it could be. If it is certain that there never was one, it returns the hosts on
@@ -78,16 +79,35 @@ func (p *pass) lookOn(ctx context.Context, provider *api.Provider) (host, error)
 		return h, err
 	}
 	state, err := h.driver.Get(ctx, p.owner)
+	if errors.Is(err, driver.ErrNotOurs) && p.vm.Annotations[api.AnnotationReclaim] == "true" {
+		state, err = p.reclaim(ctx, h)
+	}
 	switch {
 	case err == nil:
 		p.host, p.state = h, state
 	case errors.Is(err, driver.ErrNotOurs):
 		return h, fmt.Errorf("%w; %w", err, status.Stalled(api.ReasonConflict,
-			"to take that VM over, put its ID in this object's annotation %s; for a new VM, choose another name", api.AnnotationID))
+			"to take that VM over, run: drover adopt --reclaim %s; for a new VM, choose another name", p.vm.Name))
 	case !errors.Is(err, driver.ErrNotFound):
 		return h, err
 	}
 	return h, nil
+}
+
+// reclaim takes on the ID of the VM that is marked with this object's namespace and name.
+func (p *pass) reclaim(ctx context.Context, h host) (*driverv1.State, error) {
+	states, err := h.driver.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, state := range states {
+		if driver.Slot(state.GetOwner()) == driver.Slot(p.owner) {
+			p.owner.Id = state.GetOwner().GetId()
+			p.note("Reclaimed", "Took over the VM with the ID %.64s", p.owner.GetId())
+			return state, nil
+		}
+	}
+	return nil, driver.Errorf(driver.ErrBusy, "the VM to reclaim has just gone")
 }
 
 func (p *pass) open(ctx context.Context, provider *api.Provider) (host, error) {
@@ -147,6 +167,7 @@ func (p *pass) claim(ctx context.Context) error {
 		metav1.SetMetaDataAnnotation(&p.vm.ObjectMeta, api.AnnotationID, p.owner.GetId())
 		metav1.SetMetaDataAnnotation(&p.vm.ObjectMeta, api.AnnotationProvider, p.host.key().String())
 		metav1.SetMetaDataAnnotation(&p.vm.ObjectMeta, api.AnnotationObject, p.objectPrefix()+string(p.vm.UID))
+		delete(p.vm.Annotations, api.AnnotationReclaim)
 		controllerutil.AddFinalizer(p.vm, api.FinalizerVirtualMachine)
 	})
 }

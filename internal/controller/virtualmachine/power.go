@@ -86,15 +86,13 @@ func (p *pass) shutDown(ctx context.Context) error {
 	if p.state.GetPower() != driverv1.Power_POWER_ON {
 		return p.cutPower(ctx)
 	}
-	now, deadline := p.clock.Now(), p.vm.Status.ShutdownDeadline
-	if deadline == nil || p.vm.Status.BootID != p.state.GetBootId() {
-		// A stored time has whole seconds; the guest gets the benefit.
-		deadline = &metav1.Time{Time: now.Add(p.shutdownTimeout() + time.Second - 1).Truncate(time.Second)}
-	}
-	p.shutdownDeadline = deadline
-	if !now.Before(deadline.Time) {
+	left := p.timeToShutDown()
+	if left <= 0 {
 		p.warn("ShutdownTimedOut", "The guest did not shut down within %s, so its power is cut", p.shutdownTimeout())
 		return p.cutPower(ctx)
+	}
+	if err := p.preStop(ctx); err != nil {
+		return err
 	}
 	if err := p.act(ctx, driverv1.PowerAction_POWER_ACTION_SHUTDOWN); err != nil {
 		return err
@@ -104,13 +102,24 @@ func (p *pass) shutDown(ctx context.Context) error {
 		return nil
 	}
 	return &status.NotReady{
-		Reason: api.ReasonShuttingDown, Message: "waiting for the guest to shut down", After: min(askAgainAfter, deadline.Sub(now)),
+		Reason: api.ReasonShuttingDown, Message: "waiting for the guest to shut down", After: min(askAgainAfter, left),
 	}
 }
 
+// timeToShutDown sets the deadline, and returns what is left until it.
+func (p *pass) timeToShutDown() time.Duration {
+	now, deadline := p.clock.Now(), p.vm.Status.ShutdownDeadline
+	if deadline == nil || p.vm.Status.BootID != p.state.GetBootId() {
+		// A stored time has whole seconds; the guest gets the benefit.
+		deadline = &metav1.Time{Time: now.Add(p.shutdownTimeout() + time.Second - 1).Truncate(time.Second)}
+	}
+	p.shutdownDeadline = deadline
+	return deadline.Sub(now)
+}
+
 func (p *pass) shutdownTimeout() time.Duration {
-	if lifecycle := p.vm.Spec.Lifecycle; lifecycle != nil && lifecycle.GracefulShutdownTimeout != nil {
-		return lifecycle.GracefulShutdownTimeout.Duration
+	if timeout := p.lifecycle().GracefulShutdownTimeout; timeout != nil {
+		return timeout.Duration
 	}
 	return defaultShutdownTimeout
 }

@@ -4,7 +4,9 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/status"
@@ -21,7 +23,7 @@ func (p *pass) report(outcome *status.NotReady) api.VirtualMachineStatus {
 		p.reportState(&next, conditions)
 	case outcome.Reason == api.ReasonLost || outcome.Reason == api.ReasonConflict:
 		next = api.VirtualMachineStatus{ID: next.ID, ObservedGeneration: next.ObservedGeneration, Conditions: next.Conditions}
-		for _, kind := range []string{api.ConditionGuestReady, api.ConditionRestartRequired, api.ConditionHintsIgnored} {
+		for _, kind := range []string{api.ConditionGuestReady, api.ConditionRestartRequired, api.ConditionHintsIgnored, api.ConditionPostStart, api.ConditionPreStop} {
 			meta.RemoveStatusCondition(&next.Conditions, kind)
 		}
 	}
@@ -47,7 +49,10 @@ func (p *pass) reportState(next *api.VirtualMachineStatus, conditions status.Con
 	state := p.state
 	next.ID, next.BootID, next.IPs, next.Provider = state.GetId(), state.GetBootId(), state.GetAddresses(), state.GetDetails()
 	next.ShutdownDeadline = p.shutdownDeadline
-	next.CurrentResources = &api.VirtualMachineResources{CPU: new(int32(state.GetCpus())), MemoryMiB: new(int64(state.GetMemoryMib()))}
+	if next.CurrentResources = resources(state); p.vm.Status.CurrentResources != nil && !equality.Semantic.DeepEqual(next.CurrentResources, p.vm.Status.CurrentResources) {
+		next.LastReconfigureTime = &metav1.Time{Time: p.clock.Now()}
+	}
+	p.reportHooks(conditions)
 	next.PowerState = api.PowerStateOn
 	switch {
 	case p.isOff():
@@ -73,6 +78,16 @@ func (p *pass) reportState(next *api.VirtualMachineStatus, conditions status.Con
 	conditions.Flag(api.ConditionRestartRequired, len(waiting) > 0, "SpecChanged",
 		"the next start brings the changes to "+strings.Join(slices.Compact(waiting), ", ")+"; run: drover restart "+p.vm.Name)
 	conditions.Flag(api.ConditionHintsIgnored, len(p.hints) > 0, api.ReasonUnsupported, p.hints.Error())
+}
+
+func resources(state *driverv1.State) *api.VirtualMachineResources {
+	has := &api.VirtualMachineResources{CPU: new(int32(state.GetCpus())), MemoryMiB: new(int64(state.GetMemoryMib()))}
+	if gpus := state.GetGpus(); gpus.GetCount() > 0 {
+		if has.GPU = (&api.GPUConfig{Count: int32(gpus.GetCount()), Type: gpus.GetType()}); gpus.GetMemoryMib() > 0 {
+			has.GPU.Memory = new(int64(gpus.GetMemoryMib()))
+		}
+	}
+	return has
 }
 
 func (p *pass) phase(next *api.VirtualMachineStatus, outcome *status.NotReady) api.VirtualMachinePhase {

@@ -6,9 +6,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -17,6 +19,7 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/drivers"
+	"github.com/drover-vm/drover/internal/controller/keyring"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -25,24 +28,34 @@ import (
 const workers = 16
 
 // Setup adds the controller to mgr. Everything that a VM can wait for is watched here, so that no wait needs a timer.
-func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, clock clock.PassiveClock) error {
-	r := &reconciler{client: mgr.GetClient(), resolver: resolver, pool: pool, events: mgr.GetEventRecorder("drover"), clock: clock}
+func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, keyring *keyring.Keyring, clock clock.PassiveClock) error {
+	r := &reconciler{client: mgr.GetClient(), resolver: resolver, pool: pool, keyring: keyring, events: mgr.GetEventRecorder("drover"), clock: clock}
 	edited := builder.WithPredicates(status.Edited)
 	return builder.ControllerManagedBy(mgr).
 		For(&api.VirtualMachine{}, edited).
 		Watches(&api.Provider{}, handler.EnqueueRequestsFromMapFunc(r.usersOfProvider), builder.WithPredicates(refs.ProviderChanged)).
 		Watches(&api.VMClass{}, r.usersAs(refs.Class), edited).
-		Watches(&api.VMImage{}, r.usersAs(refs.Image)).
+		Watches(&api.VMImage{}, r.usersAs(refs.Image), builder.WithPredicates(imageChanged)).
 		WatchesMetadata(&corev1.Secret{}, r.usersAs(refs.Secret)).
 		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(r.inNamespace), builder.WithPredicates(predicate.LabelChangedPredicate{})).
 		WatchesRawSource(pool.Source(r.affectedBy)).
+		WatchesRawSource(&r.hooks).
 		WithOptions(status.Options(workers)).
 		Complete(r)
 }
 
+// imageChanged leaves out mere progress, which would wake every VM that waits each second.
+var imageChanged = predicate.Or(status.Edited, predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	return !equality.Semantic.DeepEqual(e.ObjectOld.(*api.VMImage).Status.ProviderStatus, e.ObjectNew.(*api.VMImage).Status.ProviderStatus)
+}})
+
 func (r *reconciler) affectedBy(ctx context.Context, event *driverv1.Event) []reconcile.Request {
 	if image := event.GetImage(); image != nil {
-		return r.users(ctx, refs.Image, client.ObjectKey{Namespace: image.GetNamespace(), Name: image.GetName()})
+		key := client.ObjectKey{Namespace: image.GetNamespace(), Name: image.GetName()}
+		if image.GetOfVm() {
+			return []reconcile.Request{{NamespacedName: key}}
+		}
+		return r.users(ctx, refs.Image, key)
 	}
 	if owner := cmp.Or(event.GetChanged().GetOwner(), event.GetGone()); owner != nil {
 		return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: owner.GetNamespace(), Name: owner.GetName()}}}

@@ -1,41 +1,86 @@
-// Package vmclass says of each VMClass whether it can be used, and by how many VMs it is.
+// Package vmclass says of each VMClass which Providers can run it, and by how many VMs it is used.
 package vmclass
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/drivers"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
 	"github.com/drover-vm/drover/internal/machine"
 )
 
-type reconciler struct{ client client.Client }
+type reconciler struct {
+	client   client.Client
+	resolver refs.Resolver
+	pool     *drivers.Pool
+	clock    clock.PassiveClock
+}
 
 // Setup adds the controller to mgr.
-func Setup(mgr manager.Manager) error {
+func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, clock clock.PassiveClock) error {
+	r := reconciler{client: mgr.GetClient(), resolver: resolver, pool: pool, clock: clock}
 	return builder.ControllerManagedBy(mgr).
 		For(&api.VMClass{}, builder.WithPredicates(status.Edited)).
 		Watches(&api.VirtualMachine{}, refs.Recount(refs.Class)).
+		Watches(&api.Provider{}, refs.All(r.client, &api.VMClassList{}, refs.Always), builder.WithPredicates(refs.ProviderChanged)).
 		WithOptions(status.Options(1)).
-		Complete(reconcile.AsReconciler(mgr.GetClient(), reconciler{mgr.GetClient()}))
+		Complete(reconcile.AsReconciler(r.client, r))
 }
 
 func (r reconciler) Reconcile(ctx context.Context, class *api.VMClass) (reconcile.Result, error) {
-	users, err := refs.Users(ctx, r.client, refs.Class, client.ObjectKeyFromObject(class))
-	if err != nil {
+	users, usersErr := refs.Users(ctx, r.client, refs.Class, client.ObjectKeyFromObject(class))
+	providers, providersErr := r.resolver.Providers(ctx, class.Namespace)
+	if err := cmp.Or(usersErr, providersErr); err != nil {
 		return reconcile.Result{}, err
 	}
 	next := api.VMClassStatus{
 		UsedByVMs: int32(len(users)), ObservedGeneration: class.Generation, Conditions: slices.Clone(class.Status.Conditions),
+		ValidationResults: map[string]api.ValidationResult{},
 	}
 	outcome := status.Of(machine.CheckClass(&class.Spec).Err())
+	for _, provider := range providers {
+		name := refs.NameOf(provider, class.Namespace)
+		verdict, old := r.judge(ctx, class, provider), class.Status.ValidationResults[name]
+		// The time moves only with the verdict, so that an idle class causes no write.
+		if verdict.LastValidated = old.LastValidated; !equality.Semantic.DeepEqual(verdict, old) {
+			verdict.LastValidated = &metav1.Time{Time: r.clock.Now()}
+		}
+		if next.ValidationResults[name] = verdict; verdict.Valid {
+			next.SupportedProviders = append(next.SupportedProviders, name)
+		}
+	}
+	if ctx.Err() != nil {
+		return reconcile.Result{}, ctx.Err()
+	}
 	status.Conditions{List: &next.Conditions, Generation: class.Generation}.Summarize(outcome, "VMs can use the class")
 	return status.Finish(ctx, r.client, class, &class.Status, next, outcome)
+}
+
+func (r reconciler) judge(ctx context.Context, class *api.VMClass, provider *api.Provider) api.ValidationResult {
+	resolved, resolveErr := machine.OfClass(class)
+	d, openErr := r.pool.Open(ctx, provider)
+	if err := cmp.Or(resolveErr, openErr); err != nil {
+		return api.ValidationResult{Message: status.Of(err).Message}
+	}
+	findings, err := d.Check(ctx, resolved.Machine)
+	if err := cmp.Or(err, resolved.Explain(findings.GetRefusals()).Err()); err != nil {
+		return api.ValidationResult{Message: status.Of(err).Message}
+	}
+	verdict := api.ValidationResult{Valid: true, Message: "the Provider can run the class"}
+	for _, hint := range resolved.Explain(findings.GetHints()) {
+		verdict.Warnings = append(verdict.Warnings, machine.Refusals{hint}.Error())
+	}
+	return verdict
 }

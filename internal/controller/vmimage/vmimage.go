@@ -1,35 +1,42 @@
-// Package vmimage prepares each VMImage on the Providers that its namespace may use, and reports where it is.
+// Package vmimage prepares each VMImage on the Providers that its namespace may use, reports where it is, and has
+// them remove what nothing needs any more.
 package vmimage
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/drivers"
+	"github.com/drover-vm/drover/internal/controller/images"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
-	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/machine"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
-// recheckAfter is how often a file that was refused is looked at again: no event says that it has been replaced.
-const recheckAfter = 10 * time.Second
+// progressInterval is how often the status of an import is brought up to date.
+const progressInterval = time.Second
+
+var phases = map[driverv1.ImageStage]api.ImagePhase{
+	driverv1.ImageStage_IMAGE_STAGE_UNSPECIFIED: api.ImagePhasePending,
+	driverv1.ImageStage_IMAGE_STAGE_DOWNLOADING: api.ImagePhaseDownloading,
+	driverv1.ImageStage_IMAGE_STAGE_READING:     api.ImagePhaseImporting,
+	driverv1.ImageStage_IMAGE_STAGE_CONVERTING:  api.ImagePhaseConverting,
+	driverv1.ImageStage_IMAGE_STAGE_COMPRESSING: api.ImagePhaseOptimizing,
+}
 
 type reconciler struct {
 	client   client.Client
@@ -41,11 +48,15 @@ type reconciler struct {
 // Setup adds the controller to mgr.
 func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, clock clock.PassiveClock) error {
 	r := &reconciler{client: mgr.GetClient(), resolver: resolver, pool: pool, clock: clock}
+	if err := setUpCollector(mgr, pool); err != nil {
+		return err
+	}
 	return builder.ControllerManagedBy(mgr).
 		For(&api.VMImage{}, builder.WithPredicates(status.Edited)).
-		Watches(&api.Provider{}, handler.EnqueueRequestsFromMapFunc(r.allImages), builder.WithPredicates(refs.ProviderChanged)).
+		Watches(&api.Provider{}, refs.All(r.client, &api.VMImageList{}, refs.Always), builder.WithPredicates(refs.ProviderChanged)).
+		WatchesMetadata(&corev1.Secret{}, refs.All(r.client, &api.VMImageList{}, logsInWith)).
 		WatchesRawSource(pool.Source(func(_ context.Context, event *driverv1.Event) []reconcile.Request {
-			if ref := event.GetImage(); ref != nil {
+			if ref := event.GetImage(); ref != nil && !ref.GetOfVm() {
 				return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: ref.GetNamespace(), Name: ref.GetName()}}}
 			}
 			return nil
@@ -54,22 +65,24 @@ func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, cloc
 		Complete(reconcile.AsReconciler(r.client, r))
 }
 
-func (r *reconciler) allImages(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
-	var images api.VMImageList
-	if err := r.client.List(ctx, &images, client.UnsafeDisableDeepCopy); err != nil {
-		log.FromContext(ctx).Error(err, "Cannot list images")
-	}
-	for i := range images.Items {
-		requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&images.Items[i])})
-	}
-	return requests
+func logsInWith(image, secret client.Object) bool {
+	return image.GetNamespace() == secret.GetNamespace() && slices.Contains(machine.ImageSecrets(image.(*api.VMImage)), secret.GetName())
+}
+
+// report is a status in the making.
+type report struct {
+	api.VMImageStatus
+
+	hints machine.Refusals
+	// failures are those of the Providers that do not have the image.
+	failures []error
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, image *api.VMImage) (reconcile.Result, error) {
-	next := api.VMImageStatus{
+	next := report{VMImageStatus: api.VMImageStatus{
 		Phase: api.ImagePhasePending, ObservedGeneration: image.Generation,
 		Conditions: slices.Clone(image.Status.Conditions), LastPrepareTime: image.Status.LastPrepareTime,
-	}
+	}}
 	err := r.prepareEverywhere(ctx, image, &next)
 	if status.Moot(ctx, err) {
 		return reconcile.Result{}, err
@@ -80,57 +93,74 @@ func (r *reconciler) Reconcile(ctx context.Context, image *api.VMImage) (reconci
 		next.Ready, next.Phase = true, api.ImagePhaseReady
 	case outcome.Reason != api.ReasonWaiting:
 		next.Phase = api.ImagePhaseFailed
-		if errors.Is(err, driver.ErrInvalid) {
-			outcome.After = recheckAfter
-		}
 	}
 	conditions := status.Conditions{List: &next.Conditions, Generation: image.Generation}
+	conditions.Flag(api.ConditionHintsIgnored, len(next.hints) > 0, api.ReasonUnsupported, next.hints.Error())
 	next.Message = conditions.Summarize(outcome, "available on "+strings.Join(next.AvailableOn, ", "))
-	return status.Finish(ctx, r.client, image, &image.Status, next, outcome)
+	if outcome == nil && len(next.failures) > 0 {
+		// The image is ready, and another Provider's trouble still needs looking at again.
+		outcome = status.Of(next.failures[0])
+	}
+	if next.ImportProgress != nil {
+		outcome = &status.NotReady{After: progressInterval}
+	}
+	return status.Finish(ctx, r.client, image, &image.Status, next.VMImageStatus, outcome)
 }
 
 // prepareEverywhere fills next in, and returns nil if at least one Provider has the image.
-func (r *reconciler) prepareEverywhere(ctx context.Context, image *api.VMImage, next *api.VMImageStatus) error {
-	wanted, refusals := machine.Image(image)
-	if err := refusals.Err(); err != nil {
+func (r *reconciler) prepareEverywhere(ctx context.Context, image *api.VMImage, next *report) error {
+	wanted, err := images.Load(ctx, r.resolver, image)
+	if err != nil {
 		return err
 	}
 	providers, err := r.resolver.Providers(ctx, image.Namespace)
 	if err != nil {
 		return err
 	}
-	var errs []error
 	for _, provider := range providers {
 		d, err := r.pool.Open(ctx, provider)
 		if err != nil {
 			// The Provider's own status says why, and its recovery is an event.
 			continue
 		}
-		state, err := drivers.PrepareImage(ctx, d, wanted)
-		if err == nil && state.GetId() == "" {
-			next.Phase, err = api.ImagePhaseImporting, status.Waiting("%s", state.GetActivity())
+		state, err := wanted.Prepare(ctx, d)
+		if progress := state.GetProgress(); progress != nil && next.ImportProgress == nil {
+			next.Phase, next.PrepareTaskRef, next.ImportProgress = phases[progress.GetStage()], progress.GetTask(), measure(progress)
 		}
-		name := provider.Name
-		if provider.Namespace != image.Namespace {
-			name = client.ObjectKeyFromObject(provider).String()
-		}
+		next.hints = append(next.hints, wanted.Explain(state.GetFindings().GetHints())...)
+		name := refs.NameOf(provider, image.Namespace)
 		r.record(next, name, image.Status.ProviderStatus[name], state, err)
-		errs = append(errs, err)
 	}
 	switch {
 	case len(next.AvailableOn) > 0:
 		return nil
-	case len(errs) == 0:
+	case len(next.failures) == 0:
 		return status.Waiting("waiting for a working Provider that serves the namespace %s", image.Namespace)
 	}
-	return errs[0]
+	return next.failures[0]
+}
+
+func measure(progress *driverv1.ImageProgress) *api.ImageImportProgress {
+	done, total, rate := int64(progress.GetTransferredBytes()), int64(progress.GetTotalBytes()), int64(progress.GetBytesPerSecond())
+	measured := &api.ImageImportProgress{TotalBytes: total, TransferredBytes: done, TransferRate: rate}
+	if started := progress.GetStartedUnix(); started != 0 {
+		measured.StartTime = &metav1.Time{Time: time.Unix(started, 0)}
+	}
+	if total > 0 {
+		measured.Percentage = int32(min(100*float64(done)/float64(total), 100))
+	}
+	if rate > 0 && done < total {
+		const longest = 1000 * time.Hour / time.Second
+		measured.ETA = &metav1.Duration{Duration: min(time.Duration((total-done)/rate+1), longest) * time.Second}
+	}
+	return measured
 }
 
 // record notes one Provider's answer. Times move only when something else has, so that an idle image causes no write.
-func (r *reconciler) record(next *api.VMImageStatus, provider string, old api.ProviderImageStatus, state *driverv1.ImageState, err error) {
-	entry := api.ProviderImageStatus{Available: err == nil, ID: state.GetId(), LastUpdated: old.LastUpdated}
+func (r *reconciler) record(next *report, provider string, old api.ProviderImageStatus, state *driverv1.ImageState, err error) {
+	entry := api.ProviderImageStatus{Available: err == nil, ID: state.GetId(), Path: state.GetPath(), LastUpdated: old.LastUpdated}
 	if err != nil {
-		entry.Message = status.Of(err).Message
+		entry.Message, next.failures = status.Of(err).Message, append(next.failures, err)
 	} else {
 		entry.Size = resource.NewQuantity(int64(state.GetSizeBytes()), resource.BinarySI)
 		next.AvailableOn = append(next.AvailableOn, provider)

@@ -1,11 +1,13 @@
 package drivertest
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"slices"
 	"strings"
 	"sync"
+	"testing/iotest"
 
 	"google.golang.org/protobuf/proto"
 
@@ -34,6 +36,7 @@ var cases = []struct {
 	{"a disk never shrinks", refusesShrinking},
 	{"the watch gives all VMs and then changes", watches},
 	{"VMs outlive the driver", outlives},
+	{"an image is uploaded, listed and released", keepsImages},
 	{"a guest answers and shuts down", runsAGuest},
 }
 
@@ -187,6 +190,30 @@ func outlives(r *Rig) {
 	check.Equal(r, r.Stop(running).GetPower(), off)
 }
 
+func keepsImages(r *Rig) {
+	content := bytes.Repeat([]byte("sector.\n"), 1<<19)
+	image, images := Upload("mine", content), r.Images()
+	listed := func() bool {
+		return slices.ContainsFunc(check.Must(images.ListImages(r.Context()))(r), func(ref *driverv1.ImageRef) bool { return proto.Equal(ref, image.GetRef()) })
+	}
+	check.Is(r, images.UploadImage(r.Context(), image, bytes.NewReader(content[512:])), driver.ErrInvalid, "checksum")
+	check.Fails(r, images.UploadImage(r.Context(), image, io.MultiReader(bytes.NewReader(content[:1<<20]), iotest.ErrReader(io.ErrClosedPipe))))
+	check.Eventually(r, "the end of the broken upload", func() (bool, any) {
+		state, err := images.PrepareImage(r.Context(), image)
+		return errors.Is(err, driver.ErrNotFound), state
+	})
+	r.Upload("mine", content)
+	check.That(r, listed(), "the image is not listed")
+
+	// A VM keeps its disk when the image that it was made from goes.
+	m := r.Machine("a", "vm")
+	r.Create(m)
+	check.OK(r, images.ReleaseImages(r.Context(), check.Must(images.ListImages(r.Context()))(r)))
+	check.That(r, !listed(), "the image is still listed")
+	check.Is(r, check.Err(images.PrepareImage(r.Context(), image)), driver.ErrNotFound)
+	check.Equal(r, r.Start(m).GetLost(), "")
+}
+
 func runsAGuest(r *Rig) {
 	m := r.Machine("a", "vm")
 	r.Launch(m)
@@ -197,12 +224,14 @@ func runsAGuest(r *Rig) {
 	capabilities := check.Must(r.Describe(r.Context()))(r).GetCapabilities()
 	if slices.Contains(capabilities, driverv1.Capability_CAPABILITY_GUEST) {
 		execs(r, m)
+		dials(r, m)
 	} else if guest, err := driver.Service[driver.Guest](r.Driver); err == nil {
 		streams := driver.Streams{In: strings.NewReader(""), Out: io.Discard, Err: io.Discard}
 		check.Is(r, check.Err(guest.Exec(r.Context(), m.GetOwner(), []string{"true"}, streams)), driver.ErrUnsupported)
 	}
 	if slices.Contains(capabilities, driverv1.Capability_CAPABILITY_CONSOLE) {
 		attaches(r, m)
+		showsItsScreen(r, m)
 	}
 
 	// A guest that has only just started may not be listening for the request yet.
@@ -212,40 +241,4 @@ func runsAGuest(r *Rig) {
 	})
 	state := r.State(m)
 	check.That(r, !state.GetGuestReady() && len(state.GetAddresses()) == 0, "a VM that is off has the state %v", state)
-}
-
-func execs(r *Rig, m *driverv1.Machine) {
-	const word = "a b; $(reboot) \"é\" \\"
-	input := strings.Repeat("\x00\xff\r\n", 100_000)
-	stdout, stderr, code, err := r.Exec(m, input, "sh", "-c", `cat; printf %s "$1" >&2; exit 7`, "sh", word)
-	check.OK(r, err)
-	check.That(r, stdout == input, "%d bytes went in and %d others came out", len(input), len(stdout))
-	check.Equal(r, stderr, word)
-	check.Equal(r, code, 7)
-
-	_, _, code, err = r.Exec(m, "", "sh", "-c", "kill -9 $$")
-	check.OK(r, err)
-	check.Equal(r, code, 137)
-	_, _, _, err = r.Exec(m, "", "no-such-program")
-	check.Is(r, err, driver.ErrInvalid, "no-such-program")
-	_, _, _, err = r.Exec(r.Machine("a", "vm"), "", "true")
-	check.Is(r, err, driver.ErrNotOurs)
-}
-
-func attaches(r *Rig, m *driverv1.Machine) {
-	console := check.Must(driver.Service[driver.Console](r.Driver))(r)
-	in, keys := io.Pipe()
-	var shown strings.Builder
-	ended := make(chan error, 1)
-	go func() { ended <- console.Attach(r.Context(), m.GetOwner(), in, &shown) }()
-	check.Eventually(r, "the answer in the log", func() (bool, any) {
-		check.Must(io.WriteString(keys, "echo sum-$((40+2))\n"))(r)
-		var log strings.Builder
-		check.OK(r, console.Log(r.Context(), m.GetOwner(), false, &log))
-		return strings.Contains(log.String(), "sum-42"), log.String()
-	})
-	check.Is(r, console.Attach(r.Context(), m.GetOwner(), strings.NewReader(""), io.Discard), driver.ErrBusy)
-	check.OK(r, keys.Close())
-	check.OK(r, <-ended)
-	check.Contains(r, shown.String(), "sum-42")
 }

@@ -1,7 +1,10 @@
 package drivertest
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -35,14 +38,38 @@ func NewRig(t *testing.T, open func() driver.Driver) *Rig {
 		check.Equal(t, len(check.Must(r.List(ctx))(t)), 0)
 		check.OK(t, r.Close())
 	})
-	images := check.Must(driver.Service[driver.Images](r.Driver))(t)
-	tiny := &driverv1.Image{Ref: &driverv1.ImageRef{Namespace: "default", Name: "tiny"}, Source: &driverv1.Image_Builtin{Builtin: "tiny"}}
-	check.Eventually(t, "the image", func() (bool, any) {
-		state := check.Must(images.PrepareImage(t.Context(), tiny))(t)
-		r.image = state.GetId()
-		return r.image != "", state
-	})
+	r.image = r.Prepare(&driverv1.Image{Ref: &driverv1.ImageRef{Namespace: "default", Name: "tiny"}, Source: &driverv1.Image_Builtin{Builtin: "tiny"}})
 	return r
+}
+
+// Images is the driver's image service.
+func (r *Rig) Images() driver.Images { return check.Must(driver.Service[driver.Images](r.Driver))(r) }
+
+// Prepare returns an image's ID.
+func (r *Rig) Prepare(image *driverv1.Image) (id string) {
+	r.Helper()
+	check.Eventually(r, "the image", func() (bool, any) {
+		state := check.Must(r.Images().PrepareImage(r.Context(), image))(r)
+		id = state.GetId()
+		return id != "", state
+	})
+	return id
+}
+
+// Upload returns the ID of a raw image with this content.
+func (r *Rig) Upload(name string, content []byte) string {
+	r.Helper()
+	image := Upload(name, content)
+	check.OK(r, r.Images().UploadImage(r.Context(), image, bytes.NewReader(content)))
+	return r.Prepare(image)
+}
+
+// Upload describes a raw image with this content.
+func Upload(name string, content []byte) *driverv1.Image {
+	return &driverv1.Image{
+		Ref: &driverv1.ImageRef{Namespace: "default", Name: name}, Source: &driverv1.Image_Upload{Upload: &driverv1.ImageUpload{}},
+		Format: "raw", Checksum: fmt.Sprintf("sha256:%x", sha256.Sum256(content)),
+	}
 }
 
 // Reopen is a restart of the driver's process. meanwhile runs while there is no driver.
@@ -171,4 +198,13 @@ func (r *Rig) Shell(m *driverv1.Machine, script string) string {
 	stdout, stderr, code, err := r.Exec(m, "", "sh", "-ec", script)
 	check.That(r, err == nil && code == 0, "%q gave %d, %v: %s%s", script, code, err, stdout, stderr)
 	return strings.TrimSuffix(stdout, "\n")
+}
+
+// AwaitShell waits until a script in m's guest prints want.
+func (r *Rig) AwaitShell(m *driverv1.Machine, script, want string) {
+	r.Helper()
+	check.Eventually(r, fmt.Sprintf("%q from %q", want, script), func() (bool, any) {
+		stdout, stderr, _, err := r.Exec(m, "", "sh", "-c", script)
+		return strings.TrimSuffix(stdout, "\n") == want, []any{stdout, stderr, err}
+	})
 }

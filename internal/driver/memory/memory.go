@@ -4,12 +4,9 @@ package memory
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"sync"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-vm/drover/internal/driver"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -22,6 +19,7 @@ type Driver struct {
 
 	mu      sync.Mutex
 	vms     map[string]*VM
+	images  map[string]*driverv1.ImageRef
 	counter int
 }
 
@@ -44,7 +42,7 @@ type VM struct {
 func (v *VM) state() *driverv1.State {
 	state := &driverv1.State{
 		Owner: v.Machine.GetOwner(), Id: v.id, Power: driverv1.Power_POWER_OFF, ImageName: v.Machine.GetDisks()[0].GetImageName(), Lost: v.Lost,
-		Cpus: v.Machine.GetCpus(), MemoryMib: v.Machine.GetMemoryMib(),
+		Cpus: v.Machine.GetCpus(), MemoryMib: v.Machine.GetMemoryMib(), Gpus: v.Machine.GetGpus(), Media: driver.Media(v.Machine),
 	}
 	if v.Booted == nil {
 		return state
@@ -53,7 +51,7 @@ func (v *VM) state() *driverv1.State {
 	if v.Paused != "" {
 		state.Power, state.PowerCause = driverv1.Power_POWER_PAUSED, v.Paused
 	}
-	state.Cpus, state.MemoryMib = v.Booted.GetCpus(), v.Booted.GetMemoryMib()
+	state.Cpus, state.MemoryMib, state.Gpus = v.Booted.GetCpus(), v.Booted.GetMemoryMib(), v.Booted.GetGpus()
 	state.RestartFields = driver.RestartFields(v.Booted, v.Machine)
 	state.GuestReady, state.Addresses = true, []string{"192.0.2.15"}
 	return state
@@ -152,10 +150,7 @@ func (d *Driver) Apply(_ context.Context, m *driverv1.Machine, ifAbsent driverv1
 		}
 		d.vms[driver.Slot(m.GetOwner())] = v
 	}
-	// An image counts only when its volume is created.
-	old, m := v.Machine.GetDisks()[0], proto.CloneOf(m)
-	m.Disks[0].ImageId, m.Disks[0].ImageName = old.GetImageId(), old.GetImageName()
-	v.Machine = m
+	v.Machine = driver.Inherit(m, v.Machine)
 	for _, disk := range m.GetDisks() {
 		v.sizes[disk.GetId()] = max(v.sizes[disk.GetId()], disk.GetSizeBytes())
 	}
@@ -225,13 +220,6 @@ func (d *Driver) Delete(_ context.Context, owner *driverv1.Owner) error {
 	delete(d.vms, driver.Slot(owner))
 	d.feed.Gone(owner)
 	return nil
-}
-
-// PrepareImage implements driver.Images. Every image is ready at once.
-func (*Driver) PrepareImage(_ context.Context, image *driverv1.Image) (*driverv1.ImageState, error) {
-	spec, err := proto.MarshalOptions{Deterministic: true}.Marshal(image)
-	id := fmt.Sprintf("%x", sha256.Sum256(spec))
-	return &driverv1.ImageState{Id: id, SizeBytes: 1 << 30, Digest: "sha256:" + id, Format: "qcow2"}, err
 }
 
 // Close implements driver.Driver.

@@ -4,33 +4,34 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
-	"path"
+	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/google/uuid"
-
-	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/disk"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
 // PCI slots on the root bus. Guests name their devices after these, so they are part of the stored format.
 // The seed comes last, so that data disks are vdb, vdc and so on.
 const (
+	slotDisplay   = 0x01
 	slotBootDisk  = 0x02
 	slotSerial    = 0x03
 	slotRandom    = 0x04
+	slotTablet    = 0x05
+	slotUSB       = 0x06
 	slotFirstPort = 0x08
+	slotFirstSCSI = 0x10
+	slotDrives    = 0x14
 	slotSeedPort  = 0x1d
 
 	portsPerSlot = 8
 	maxPorts     = 32
-	// maxSerial is the length of a virtio disk's serial number.
-	maxSerial = 20
 )
 
 // sockets are handed to QEMU already listening, as descriptors 3, 4 and 5. So each can be dialled from the moment
-// that the process exists until it ends, and their paths may be of any length.
+// that the process exists until it ends, and their paths may be of any length. A TPM's connection is descriptor 6.
 var sockets = []string{monitorSocket, agentSocket, serialSocket}
 
 // launch is all that a command line depends on.
@@ -38,8 +39,10 @@ type launch struct {
 	*record
 
 	kvm, restrictNetwork bool
-	// tops gives the name of each volume's writable layer.
-	tops map[string]string
+	// volumes are by ID, and discs gives the file of each image that is in a CD drive.
+	volumes  map[string]*disk.Volume
+	discs    map[string]string
+	firmware firmware
 }
 
 // commandLine collects arguments. Users' text goes in only as a JSON string or escaped; paths are relative to the
@@ -65,28 +68,11 @@ func (l launch) args() []string {
 	l.channels(&c)
 	l.rootPorts(&c)
 	l.disks(&c)
+	l.drives(&c)
 	l.nics(&c)
+	l.peripherals(&c)
+	l.hostDevices(&c)
 	return c
-}
-
-func (l launch) platform(c *commandLine) {
-	m := l.Machine
-	// The best CPU that the accelerator has: current distributions refuse QEMU's default. Five-level paging only
-	// slows emulation, and nested virtualization is for those who ask.
-	accel, cpu := "tcg", "max,la57=off,svm=off"
-	if l.kvm {
-		accel, cpu = "kvm", "host,vmx=off,svm=off"
-	}
-	c.add("-name", "guest="+strings.ReplaceAll(m.GetDisplayName(), ",", ",,"),
-		"-uuid", uuid.MustParse(driver.Derive(m.GetOwner(), "smbios")).String(),
-		"-machine", l.MachineType+",sata=off,smbus=off,usb=off,vmport=off,dump-guest-core=off",
-		"-accel", accel, "-cpu", cpu,
-		"-smp", fmt.Sprintf("%[1]d,sockets=1,cores=%[1]d,threads=1", m.GetCpus()),
-		"-m", fmt.Sprintf("%dM", m.GetMemoryMib()),
-		"-nodefaults", "-no-user-config", "-display", "none",
-		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
-		"-pidfile", pidFile)
-	c.json("-device", object{"driver": "virtio-rng-pci", "addr": address(slotRandom, 0)})
 }
 
 func (launch) channels(c *commandLine) {
@@ -98,55 +84,40 @@ func (launch) channels(c *commandLine) {
 }
 
 func (l launch) rootPorts(c *commandLine) {
-	add := func(id string, chassis, slot, function int) {
-		// Devices behind a port need no I/O space, which would run out after a dozen ports.
-		c.json("-device", object{
-			"driver": "pcie-root-port", "id": id, "chassis": chassis, "addr": address(slot, function),
-			"multifunction": function == 0, "io-reserve": 0,
-		})
+	// Virtio devices need no I/O space, which would run out after a dozen ports.
+	needsIO := map[int]bool{}
+	for device, port := range l.Ports {
+		needsIO[port] = strings.HasPrefix(device, "pci/") || strings.HasPrefix(device, "nic/") && l.Machine.GetWindows()
 	}
-	count := 0
-	for _, port := range l.Ports {
-		count = max(count, port+1)
-	}
-	for port := range count {
-		add(portID(port), port+1, slotFirstPort+port/portsPerSlot, port%portsPerSlot)
-	}
-	add("seed-port", maxPorts+1, slotSeedPort, 0)
-}
-
-func (l launch) disks(c *commandLine) {
-	for i, disk := range l.Machine.GetDisks() {
-		node := "disk" + strconv.Itoa(i)
-		c.json("-blockdev", object{
-			"driver": "qcow2", "node-name": node, "discard": "unmap",
-			"file": object{"driver": "file", "filename": path.Join("../../volumes", disk.GetId(), l.tops[disk.GetId()])},
-		})
-		device := object{"driver": "virtio-blk-pci", "drive": node}
-		if i == 0 {
-			device["addr"], device["bootindex"] = address(slotBootDisk, 0), 1
-		} else {
-			device["bus"], device["serial"] = portID(l.Ports[diskKey(disk)]), serial(disk)
+	add := func(id string, number, slot, function int) {
+		port := object{"driver": "pcie-root-port", "id": id, "chassis": number + 1, "addr": address(slot, function), "multifunction": function == 0}
+		if !needsIO[number] {
+			port["io-reserve"] = 0
 		}
-		c.json("-device", device)
+		c.json("-device", port)
 	}
-	c.json("-blockdev", object{"driver": "raw", "node-name": "seed", "read-only": true, "file": object{"driver": "file", "filename": seedFile}})
-	c.json("-device", object{"driver": "virtio-blk-pci", "drive": "seed", "bus": "seed-port"})
+	for port := range l.room().Ports {
+		add(portID(port), port, slotFirstPort+port/portsPerSlot, port%portsPerSlot)
+	}
+	add("seed-port", maxPorts, slotSeedPort, 0)
 }
 
-// serial is the disk's name or, if that is too long, its start and enough of the ID to keep two disks apart.
-func serial(disk *driverv1.Volume) string {
-	if name := disk.GetName(); len(name) > maxSerial {
-		return fmt.Sprintf("%.13s-%.6s", name, disk.GetId())
+// bootable gives a device, the nth of its kind, its place in the boot order, if it has one.
+func (l launch) bootable(device object, kind driverv1.BootDevice, n int) object {
+	order := l.Machine.GetBootOrder()
+	if len(order) == 0 {
+		order = []driverv1.BootDevice{driverv1.BootDevice_BOOT_DEVICE_DISK, driverv1.BootDevice_BOOT_DEVICE_CDROM}
 	}
-	return disk.GetName()
+	if rank := slices.Index(order, kind); rank >= 0 {
+		device["bootindex"] = rank*maxPorts + n + 1
+	}
+	return device
 }
 
 func (l launch) nics(c *commandLine) {
-	for _, nic := range l.Machine.GetNics() {
+	for i, nic := range l.Machine.GetNics() {
 		port := l.Ports[nicKey(nic)]
-		id := "net" + strconv.Itoa(port)
-		netdev := fmt.Sprintf("user,id=%s,ipv4=on,ipv6=off,net=10.0.%d.0/24", id, 2+port)
+		netdev := fmt.Sprintf("user,id=%s,ipv4=on,ipv6=off,net=10.0.%d.0/24", netID(port), 2+port)
 		if l.restrictNetwork || !l.Machine.GetHostAccess() {
 			netdev += ",restrict=on"
 		}
@@ -154,7 +125,29 @@ func (l launch) nics(c *commandLine) {
 			netdev += fmt.Sprintf(",hostfwd=%s:%s-:%d", network(f), hostAddress(f), f.GetGuestPort())
 		}
 		c.add("-netdev", netdev)
-		c.json("-device", object{"driver": "virtio-net-pci", "netdev": id, "mac": nic.GetMac(), "bus": portID(port), "romfile": ""})
+		device := l.bootable(object{"driver": "virtio-net-pci", "netdev": netID(port), "mac": nic.GetMac(), "bus": portID(port)},
+			driverv1.BootDevice_BOOT_DEVICE_NETWORK, i)
+		if device["bootindex"] == nil {
+			device["romfile"] = ""
+		}
+		if l.Machine.GetWindows() {
+			device["driver"] = "e1000e"
+		}
+		c.json("-device", device)
+	}
+}
+
+// peripherals are the screen, and a tablet, without which a VNC viewer's pointer drifts from the guest's.
+func (l launch) peripherals(c *commandLine) {
+	c.add("-vnc", "unix:"+screenSocket)
+	c.json("-device", object{"driver": "VGA", "addr": address(slotDisplay, 0)})
+	if l.Machine.GetWindows() || slices.ContainsFunc(l.Devices, func(d hostDevice) bool { return d.USB != "" }) {
+		c.json("-device", object{"driver": "qemu-xhci", "addr": address(slotUSB, 0), "p2": usbPorts, "p3": usbPorts})
+	}
+	if l.Machine.GetWindows() {
+		c.json("-device", object{"driver": "usb-tablet"})
+	} else {
+		c.json("-device", object{"driver": "virtio-tablet-pci", "addr": address(slotTablet, 0)})
 	}
 }
 
@@ -175,6 +168,8 @@ func hostAddress(f *driverv1.PortForward) netip.AddrPort {
 }
 
 func validPort(port uint32) bool { return port > 0 && port < 1<<16 }
+
+func netID(port int) string { return "net" + strconv.Itoa(port) }
 
 func portID(port int) string { return "port" + strconv.Itoa(port) }
 

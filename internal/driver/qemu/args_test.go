@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
@@ -20,10 +21,23 @@ import (
 func TestFormat1GivesTheSameVM(t *testing.T) {
 	r := check.Must(readRecord("testdata/format1"))(t)
 	check.Equal(t, driver.Slot(r.Machine.GetOwner()), "22c6b9f785d2775cb2e0b55c96bb9750")
-	tops := map[string]string{"boot": "0.qcow2", "data": "0.qcow2"}
-	got := strings.ReplaceAll(strings.Join(launch{record: r, kvm: true, tops: tops}.args(), " "), " -", "\n-") + "\n"
+	got := strings.ReplaceAll(strings.Join(plainLaunch(r).args(), " "), " -", "\n-") + "\n"
 	check.Equal(t, got, string(check.Must(os.ReadFile("testdata/format1/args"))(t)))
 }
+
+func plainLaunch(r *record) launch {
+	plain := &disk.Volume{Layers: []string{"0.qcow2"}}
+	return launch{record: r, kvm: true, volumes: map[string]*disk.Volume{"boot": plain, "data": plain}}
+}
+
+func plan(m *driverv1.Machine) Plan { return PlanFor(offers, m, true) }
+
+var offers = driver.Config{HostDevices: []driver.HostDevice{
+	{Name: "gpu", PCI: "0000:03:00.0", Namespaces: []string{"default"}},
+	{Name: "gpu", PCI: "0000:04:00.0", Namespaces: []string{"default"}},
+	{Name: "token", USB: "1050:0407", Namespaces: []string{"default"}},
+	{Name: "theirs", PCI: "0000:05:00.0", Namespaces: []string{"other"}},
+}}
 
 func stored(t check.T) *driverv1.Machine {
 	return check.Must(readRecord("testdata/format1"))(t).Machine.Machine
@@ -33,7 +47,9 @@ func TestOnlyAVMWithHostAccessHasAWayOut(t *testing.T) {
 	for _, c := range []struct{ hostAccess, restrictAll, wantRestricted bool }{{true, false, false}, {true, true, true}, {false, false, true}} {
 		m := stored(t)
 		m.HostAccess = c.hostAccess
-		args := launch{record: (&record{}).with(m), restrictNetwork: c.restrictAll}.args()
+		l := plainLaunch((&record{}).with(m, nil))
+		l.restrictNetwork = c.restrictAll
+		args := l.args()
 		check.Equal(t, strings.Contains(args[slices.Index(args, "-netdev")+1], ",restrict=on"), c.wantRestricted)
 	}
 }
@@ -47,6 +63,12 @@ func TestCheckNamesTheField(t *testing.T) {
 		{"disks[1].id", func(m *driverv1.Machine) { m.Disks[1].Id = "../other" }},
 		{"disks[1].id", func(m *driverv1.Machine) { m.Disks[1].Id = "boot" }},
 		{"disks[0].size_bytes", func(m *driverv1.Machine) { m.Disks[0].SizeBytes = 65 << 40 }},
+		{"disks[1].scsi.model", func(m *driverv1.Machine) { m.Disks[1].Scsi = &driverv1.Scsi{Model: "buslogic"} }},
+		{"disks[0].key_provider", func(m *driverv1.Machine) { m.Disks[0].KeyProvider = "external" }},
+		{"extra_config", func(m *driverv1.Machine) { m.ExtraConfig = map[string]string{cpuModelKey: "host,vmx=on"} }},
+		{"host_devices[0]", func(m *driverv1.Machine) { m.HostDevices = []string{"theirs"} }},
+		{"gpus.type", func(m *driverv1.Machine) { m.Gpus = &driverv1.Gpus{Count: 3} }},
+		{"limits.memory_limit_mib", func(m *driverv1.Machine) { m.Limits = &driverv1.Limits{MemoryLimitMib: 256} }},
 		{"nics[0].mac", func(m *driverv1.Machine) { m.Nics[0].Mac = "01:00:5e:00:00:01" }},
 		{"nics[0].mac", func(m *driverv1.Machine) { m.Nics[0].Mac = "00:00:00:00:00:00" }},
 		{"nics[1].mac", func(m *driverv1.Machine) {
@@ -59,20 +81,28 @@ func TestCheckNamesTheField(t *testing.T) {
 	} {
 		m := stored(t)
 		c.edit(m)
-		refusals := PlanFor(m).Findings.GetRefusals()
+		refusals := plan(m).Findings.GetRefusals()
 		check.That(t, len(refusals) == 1 && refusals[0].GetField() == c.field, "the refusals are %v, want one of %s", refusals, c.field)
 	}
+}
+
+// These need hardware or KVM, so only their command line is checked.
+func TestPassthroughAndHyperVAreOnTheCommandLine(t *testing.T) {
+	m := stored(t)
+	m.HostDevices, m.Gpus, m.Windows = []string{"token"}, &driverv1.Gpus{Count: 2}, true
+	check.Contains(t, strings.Join(plan(m).Args, " "), `"driver":"vfio-pci","host":"0000:03:00.0"`, `"host":"0000:04:00.0"`,
+		`"driver":"usb-host"`, `"productid":1031,"vendorid":4176`, "hv-relaxed=on", "hv-stimer=on", "-rtc base=localtime")
 }
 
 func TestTextNeverBecomesAnOption(t *testing.T) {
 	check.OK(t, flag.Set("rapid.seed", "1"))
 	clean := stored(t)
-	want := PlanFor(clean).Args
+	want := plan(clean).Args
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.StringOfN(rapid.RuneFrom([]rune(`,=:"'\{} -a`+"\n")), 1, 20, -1).Draw(t, "text")
 		m := proto.CloneOf(clean)
 		m.DisplayName, m.Nics[0].Name, m.Disks[1].Name, m.Disks[0].ImageName = text, text, text, text
-		got := PlanFor(m).Args
+		got := plan(m).Args
 		check.Equal(t, len(got), len(want))
 		for i := range got {
 			var device struct{ Serial string }

@@ -14,6 +14,7 @@ import (
 // Delete implements driver.Driver. The record goes last, so that after a crash the VM is still there to be deleted.
 func (d *Driver) Delete(ctx context.Context, owner *driverv1.Owner) error {
 	return d.change(ctx, owner, func() error {
+		d.abandonJob(owner)
 		v, err := d.find(owner)
 		switch {
 		case errors.Is(err, driver.ErrNotFound):
@@ -27,6 +28,10 @@ func (d *Driver) Delete(ctx context.Context, owner *driverv1.Owner) error {
 		if err := v.halt(ctx, syscall.SIGKILL); err != nil {
 			return err
 		}
+		if err := v.awaitTPM(ctx); err != nil {
+			return err
+		}
+		removeCgroup(owner)
 		for _, id := range v.current().Volumes {
 			// A volume that has lost its mark is still known from the record to be this VM's.
 			if _, err := d.openVolume(owner, id); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -72,6 +77,7 @@ func (d *Driver) deleteUnrecorded(ctx context.Context, owner *driverv1.Owner, un
 }
 
 func (d *Driver) forget(slot string) {
+	d.devices.set(slot, nil)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.vms, slot)

@@ -3,6 +3,7 @@
 package qemu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/utils/clock"
 
@@ -29,6 +31,8 @@ type Options struct {
 	// RestrictNetwork leaves every guest without a way out, as those without host access always are.
 	RestrictNetwork bool
 	Clock           clock.WithTicker
+	// JobPatience and RetryPause shorten two waits in tests. Zero is the usual time.
+	JobPatience, RetryPause time.Duration
 }
 
 // Driver implements driver.Driver and its Images, Guest and Console services.
@@ -41,6 +45,7 @@ type Driver struct {
 	images  *image.Store
 	feed    driver.Feed
 	host    hostProbe
+	devices deviceBook
 
 	// life ends at Close, which then waits for work: every change under way and every goroutine.
 	life context.Context
@@ -48,9 +53,10 @@ type Driver struct {
 	work sync.WaitGroup
 
 	mu sync.Mutex
-	// vms and changing are keyed by driver.Slot. A channel in changing is closed when that change ends.
+	// vms, changing and jobs are keyed by driver.Slot. A channel in changing is closed when that change ends.
 	vms      map[string]*vm
 	changing map[string]chan struct{}
+	jobs     map[string]*job
 }
 
 // Opener opens drivers with these options.
@@ -62,15 +68,17 @@ func Opener(options Options) driver.Opener {
 
 // Open finds a Provider's VMs again, running or not. It works without QEMU, so that they can still be deleted.
 func Open(ctx context.Context, options Options, config driver.Config) (_ *Driver, err error) {
+	options.JobPatience = cmp.Or(options.JobPatience, jobPatience)
 	d := &Driver{
 		options:  options,
 		config:   config,
 		dir:      filepath.Join(options.DataDir, "providers", config.Name),
 		vms:      map[string]*vm{},
 		changing: map[string]chan struct{}{},
+		jobs:     map[string]*job{},
 	}
 	defer func() { err = d.explain(err) }()
-	for _, name := range []string{"vms", "volumes", "import"} {
+	for _, name := range []string{"vms", "volumes", "keys", "import"} {
 		if err := os.MkdirAll(filepath.Join(d.dir, name), 0o700); err != nil {
 			return nil, err
 		}
@@ -78,14 +86,16 @@ func Open(ctx context.Context, options Options, config driver.Config) (_ *Driver
 	if d.scratch, err = durable.OpenScratch(filepath.Join(d.dir, "scratch")); err != nil {
 		return nil, err
 	}
-	d.volumes = disk.Store{Dir: filepath.Join(d.dir, "volumes"), Scratch: d.scratch}
+	d.volumes = disk.Store{Dir: filepath.Join(d.dir, "volumes"), Keys: filepath.Join(d.dir, "keys"), Scratch: d.scratch}
 	d.images, err = image.Open(image.Options{
-		Dir:       filepath.Join(d.dir, "images"),
-		Scratch:   d.scratch,
-		Paths:     image.Paths{Import: filepath.Join(d.dir, "import"), Allowed: config.AllowedPaths, Private: options.DataDir},
-		TinyCache: options.TinyCache,
-		Clock:     options.Clock,
-		Ended:     d.feed.Image,
+		Dir:        filepath.Join(d.dir, "images"),
+		Scratch:    d.scratch,
+		Paths:      image.Paths{Import: filepath.Join(d.dir, "import"), Allowed: config.AllowedPaths, Private: options.DataDir},
+		TinyCache:  options.TinyCache,
+		Clock:      options.Clock,
+		Changed:    d.feed.Image,
+		InUse:      d.imagesInUse,
+		RetryPause: cmp.Or(options.RetryPause, time.Second),
 	})
 	if err != nil {
 		return nil, err
@@ -114,6 +124,7 @@ func (d *Driver) load(ctx context.Context) error {
 				v.broken = v.reattach(ctx)
 			}
 			if v.broken == nil {
+				v.rebook()
 				v.show()
 			}
 		})
@@ -153,12 +164,6 @@ func (d *Driver) List(context.Context) ([]*driverv1.State, error) {
 // Watch implements driver.Driver.
 func (d *Driver) Watch(ctx context.Context, send func(*driverv1.Event) error) error {
 	return d.feed.Watch(ctx, send)
-}
-
-// PrepareImage implements driver.Images.
-func (d *Driver) PrepareImage(ctx context.Context, image *driverv1.Image) (*driverv1.ImageState, error) {
-	state, err := d.images.PrepareImage(ctx, image)
-	return state, d.explain(err)
 }
 
 var errClosed = driver.Errorf(driver.ErrUnavailable, "the QEMU driver has been closed")

@@ -38,8 +38,13 @@ func opener(t *testing.T, options Options, config driver.Config) func() driver.D
 }
 
 func newLabIn(t *testing.T, dataDir string) lab {
-	l := lab{dir: filepath.Join(dataDir, "providers", "local"), clock: clocktesting.NewFakeClock(time.Now())}
-	l.Rig = drivertest.NewRig(t, opener(t, Options{DataDir: dataDir, Clock: l.clock}, driver.Config{}))
+	return newLabWith(t, Options{DataDir: dataDir}, driver.Config{})
+}
+
+func newLabWith(t *testing.T, options Options, config driver.Config) lab {
+	l := lab{dir: filepath.Join(options.DataDir, "providers", "local"), clock: clocktesting.NewFakeClock(time.Now())}
+	options.Clock = l.clock
+	l.Rig = drivertest.NewRig(t, opener(t, options, config))
 	return l
 }
 
@@ -88,8 +93,8 @@ func TestDisksKeepTheirDataAndDevicesTheirPlaces(t *testing.T) {
 	l.Launch(m)
 	l.AwaitGuest(m)
 	const survey = `for d in /sys/block/vd[a-c]; do echo $(cat $d/serial) $(($(cat $d/size) >> 21)); done`
-	long := "a-name-that-i-" + m.GetDisks()[2].GetId()[:6]
-	check.Equal(t, l.Shell(m, survey), "3\nfirst 1\n"+long+" 2")
+	boot, long := m.GetDisks()[0].GetId()[:maxSerial], "a-name-that-i-"+m.GetDisks()[2].GetId()[:6]
+	check.Equal(t, l.Shell(m, survey), boot+" 3\nfirst 1\n"+long+" 2")
 	check.Equal(t, l.Shell(m, "nproc"), "2")
 	l.Shell(m, "echo on-boot >/root/f; echo on-first >/dev/vdb; echo on-second >/dev/vdc; sync")
 	const nicPlace = "readlink -f /sys/class/net/eth0/device/.."
@@ -100,7 +105,7 @@ func TestDisksKeepTheirDataAndDevicesTheirPlaces(t *testing.T) {
 	m.Disks[1].SizeBytes = 4 << 30
 	check.Equal(t, l.Update(m).GetRestartFields(), []string{"disks"})
 	l.restart(m)
-	check.Equal(t, l.Shell(m, survey), "3\n"+long+" 4\n0")
+	check.Equal(t, l.Shell(m, survey), boot+" 3\n"+long+" 4\n0")
 	check.Equal(t, l.Shell(m, "cat /root/f; head -n1 /dev/vdb"), "on-boot\non-second")
 	check.Equal(t, l.Shell(m, nicPlace), nic)
 	check.Equal(t, l.Shell(m, "readlink -f /sys/block/vdb/device/.."), second)

@@ -36,6 +36,8 @@ type instance struct {
 	ended chan struct{}
 	// told says that we ended the process, and guestQuit that the guest did.
 	told, guestQuit atomic.Bool
+	// unplugged says that the guest has let go of a device, and plugged that it has heard of a new CPU or more memory.
+	unplugged, plugged atomic.Bool
 	// unanswered belongs to whoever looks, which is one goroutine at a time.
 	unanswered int
 
@@ -82,6 +84,12 @@ func (run *instance) onEvent(event qmp.Event) {
 			run.agent.Reset()
 		}
 		run.lookAgain()
+	case "DEVICE_DELETED":
+		run.unplugged.Store(true)
+		run.lookAgain()
+	case "ACPI_DEVICE_OST":
+		run.plugged.Store(true)
+		run.lookAgain()
 	case "STOP", "RESUME", "RESET":
 		run.lookAgain()
 	}
@@ -107,6 +115,7 @@ func (v *vm) supervise(run *instance) {
 		case <-ctx.Done():
 		case <-run.process.Exited():
 			<-run.monitor.Closed()
+			removeCgroup(v.current().Machine.GetOwner())
 			v.observe(func() { v.run, v.stopCause = nil, v.whyEnded(run) })
 			close(run.ended)
 		}
@@ -138,6 +147,15 @@ func (v *vm) follow(ctx context.Context, run *instance) {
 		case <-retry:
 		}
 		retry = nil
+		if run.unplugged.Swap(false) {
+			// After a failure the record still says that a change is due, and the next Apply reports it.
+			_ = v.d.change(ctx, v.current().Machine.GetOwner(), func() error {
+				if v.running() != run {
+					return nil
+				}
+				return v.catchUp(ctx)
+			})
+		}
 		if settled := v.look(ctx, run); !settled && pause <= lastRetry {
 			retry = time.After(pause)
 		}
@@ -169,6 +187,9 @@ func (v *vm) look(ctx context.Context, run *instance) (settled bool) {
 		return false
 	}
 	run.unanswered, settled = 0, true
+	if run.plugged.Swap(false) {
+		guest.BringOnline(ctx, run.agent)
+	}
 	var addresses []string
 	for _, onNIC := range byNIC {
 		settled = settled && len(onNIC) > 0

@@ -1,7 +1,10 @@
 package qemu
 
 import (
+	"github.com/drover-vm/drover/internal/cgroup"
 	"github.com/drover-vm/drover/internal/cloudinit"
+	"github.com/drover-vm/drover/internal/disk"
+	"github.com/drover-vm/drover/internal/driver"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
@@ -9,26 +12,45 @@ import (
 type Plan struct {
 	Findings *driverv1.Findings
 	Args     []string
-	Seed     map[string][]byte
-	Disks    []PlannedDisk
+	// Files are the seed's, and those that the VM's directory gets, with their content if it is known beforehand.
+	Files  map[string][]byte
+	Disks  []PlannedDisk
+	Limits cgroup.Limits
 }
 
-// PlannedDisk is what qemu-img is asked to create.
+// PlannedDisk is what qemu-img is asked to create, and whether QEMU would be told to resize it.
 type PlannedDisk struct {
-	ImageID string
-	Bytes   uint64
+	disk.Spec
+
+	GrowsLive bool
 }
 
 // PlanFor works out a Plan with the code that a real start uses, and touches nothing.
-func PlanFor(m *driverv1.Machine) Plan {
-	plan := Plan{Findings: inspect(m)}
-	if len(plan.Findings.GetRefusals()) > 0 {
+func PlanFor(config driver.Config, m *driverv1.Machine, kvm bool) Plan {
+	plan := Plan{Findings: inspect(config, m)}
+	devices, err := new(deviceBook).take(config, m)
+	if err != nil || len(plan.Findings.GetRefusals()) > 0 {
 		return plan
 	}
-	plan.Args = launch{record: (&record{MachineType: "q35"}).with(m)}.args()
-	plan.Seed = cloudinit.Files(m.GetCloudInit())
-	for _, disk := range m.GetDisks() {
-		plan.Disks = append(plan.Disks, PlannedDisk{ImageID: disk.GetImageId(), Bytes: disk.GetSizeBytes()})
+	l := launch{
+		record: (&record{MachineType: "q35"}).with(m, devices), kvm: kvm, volumes: map[string]*disk.Volume{}, discs: map[string]string{},
+	}
+	for i, wanted := range m.GetDisks() {
+		spec := volumeSpec(wanted, wanted.GetImageId())
+		volume := &disk.Volume{Layers: []string{"top"}, Preallocation: spec.Preallocation}
+		if l.volumes[wanted.GetId()] = volume; spec.Encrypted {
+			volume.Key = "key"
+		}
+		plan.Disks = append(plan.Disks, PlannedDisk{spec, growsLive(m, i, wanted, volume)})
+	}
+	for _, id := range discIDs(m) {
+		l.discs[id] = id + ".raw"
+	}
+	plan.Args, plan.Limits = l.args(), cgroupLimits(m.GetLimits(), kvm, 1000)
+	plan.Files = cloudinit.Files(m.GetCloudInit())
+	plan.Files[ignitionFile] = m.GetIgnition()
+	for _, name := range keptFiles(m.GetPlatform()) {
+		plan.Files[name] = nil
 	}
 	return plan
 }

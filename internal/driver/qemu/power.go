@@ -4,13 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
+	"os"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/drover-vm/drover/internal/cloudinit"
+	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/qemu/qmp"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -69,26 +71,61 @@ func (v *vm) start(ctx context.Context) error {
 		return err
 	}
 	r := *v.current()
-	tops := map[string]string{}
-	for _, disk := range r.Machine.GetDisks() {
-		volume, err := v.d.openVolume(r.Machine.GetOwner(), disk.GetId())
-		if err != nil {
-			return err
-		}
-		if err := volume.Grow(ctx, disk.GetSizeBytes()); err != nil {
-			return err
-		}
-		tops[disk.GetId()] = filepath.Base(volume.Top())
+	l := launch{record: &r, kvm: h.kvm, restrictNetwork: v.d.options.RestrictNetwork, volumes: map[string]*disk.Volume{}}
+	if err := v.prepareStorage(ctx, &l); err != nil {
+		return err
 	}
-	if err := cloudinit.WriteSeed(v.path(seedFile), string(v.d.scratch), r.Machine.GetCloudInit()); err != nil {
+	if err := v.preparePlatform(ctx, &l); err != nil {
 		return err
 	}
 	// The start is on record before it happens, so that whoever finds the process knows what it runs.
-	r.Boot = &boot{ID: uuid.NewString(), KVM: h.kvm, Machine: r.Machine}
+	r.Boot = &boot{ID: uuid.NewString(), KVM: h.kvm, Machine: r.Machine, Ports: r.Ports, Devices: r.Devices, Room: r.room()}
 	if err := v.save(&r); err != nil {
 		return err
 	}
-	return v.spawn(ctx, launch{record: &r, kvm: h.kvm, restrictNetwork: v.d.options.RestrictNetwork, tops: tops}.args())
+	return v.spawn(ctx, l.args())
+}
+
+func (v *vm) prepareStorage(ctx context.Context, l *launch) (err error) {
+	m := l.Machine.Machine
+	for _, wanted := range m.GetDisks() {
+		volume, err := v.d.openVolume(m.GetOwner(), wanted.GetId())
+		if err != nil {
+			return err
+		}
+		if err := v.d.growVolume(ctx, m.GetOwner(), volume, wanted.GetSizeBytes()); err != nil {
+			return err
+		}
+		l.volumes[wanted.GetId()] = volume
+	}
+	if l.discs, err = v.d.discs(m); err != nil {
+		return err
+	}
+	if err := os.WriteFile(v.path(ignitionFile), m.GetIgnition(), 0o600); err != nil {
+		return err
+	}
+	return cloudinit.WriteSeed(v.path(seedFile), string(v.d.scratch), m.GetCloudInit())
+}
+
+func (v *vm) preparePlatform(ctx context.Context, l *launch) (err error) {
+	m, platform := l.Machine.Machine, l.Machine.GetPlatform()
+	for i, name := range wantedDevices(m) {
+		if i >= len(l.Devices) || !slices.Contains(offered(v.d.config, m, name), l.Devices[i]) {
+			return driver.Errorf(driver.ErrInvalid, "the Provider no longer offers the VM its device %s", name)
+		}
+	}
+	if platform.GetUefi() {
+		if l.firmware, err = v.prepareFirmware(platform); err != nil {
+			return err
+		}
+	}
+	if version := platform.GetTpm(); version != "" {
+		if err := errors.Join(v.awaitTPM(ctx), os.MkdirAll(v.path(tpmDir(version)), 0o700)); err != nil {
+			return err
+		}
+	}
+	l.Kept = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.Kept, keptFiles(platform)))))
+	return nil
 }
 
 // stop cuts power. SIGTERM works where the monitor is stuck, and QEMU flushes its disks on it.
@@ -115,7 +152,7 @@ func (v *vm) halt(ctx context.Context, sig syscall.Signal) error {
 	}
 	select {
 	case <-run.ended:
-		return nil
+		return v.awaitTPM(ctx)
 	case <-v.d.life.Done():
 		return errClosed
 	case <-ctx.Done():

@@ -11,8 +11,8 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/durable"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
@@ -27,18 +27,30 @@ type record struct {
 	Machine storedMachine `json:"machine"`
 	// MachineType is the versioned type of the first start, so that upgrading QEMU changes no hardware.
 	MachineType string `json:"machineType"`
-	// Ports gives each NIC and data disk its PCIe root port, so that one device's coming or going renames no other.
+	// Ports gives devices their PCIe root ports, and Units their places on SCSI and CD buses, so that one device's
+	// coming or going renames no other.
 	Ports map[string]int `json:"ports"`
+	Units map[string]int `json:"units,omitempty"`
+	// Devices are those of the host that the VM holds, on or off.
+	Devices []hostDevice `json:"devices,omitempty"`
+	// Kept lists the UEFI variable stores and TPM states that the VM has had. One that is gone is lost too.
+	Kept []string `json:"kept,omitempty"`
 	// Volumes lists all that the VM has ever had. One of these that is gone is lost, and not made again.
 	Volumes []string `json:"volumes"`
 	// Boot is the latest start.
 	Boot *boot `json:"boot,omitempty"`
 }
 
+// boot is what one QEMU was started with, and the changes that have reached it since.
 type boot struct {
-	ID      string        `json:"id"`
-	KVM     bool          `json:"kvm"`
-	Machine storedMachine `json:"machine"`
+	ID      string         `json:"id"`
+	KVM     bool           `json:"kvm"`
+	Machine storedMachine  `json:"machine"`
+	Ports   map[string]int `json:"ports,omitempty"`
+	Devices []hostDevice   `json:"devices,omitempty"`
+	Room    room           `json:"room,omitzero"`
+	// Changing is set before anything is changed live, and cleared once Machine is known to be true again.
+	Changing bool `json:"changing,omitempty"`
 }
 
 type storedMachine struct{ *driverv1.Machine }
@@ -79,43 +91,69 @@ func (r *record) write(dir string) error {
 	return durable.WriteFile(filepath.Join(dir, recordFile), data)
 }
 
-func nicKey(nic *driverv1.Nic) string      { return "nic/" + nic.GetName() }
-func diskKey(disk *driverv1.Volume) string { return "disk/" + disk.GetId() }
+func nicKey(nic *driverv1.Nic) string       { return "nic/" + nic.GetName() }
+func diskKey(disk *driverv1.Volume) string  { return "disk/" + disk.GetId() }
+func driveKey(drive *driverv1.Cdrom) string { return "cd/" + drive.GetName() }
+func gpuKey(n uint32) string                { return fmt.Sprint("gpu/", n) }
 
-// with returns the record for m. Devices that stay keep their ports, and volumes the image that they came from.
-func (r *record) with(m *driverv1.Machine) *record {
-	m = proto.CloneOf(m)
+func unitKey(disk *driverv1.Volume) string {
+	return fmt.Sprintf("scsi%d/%s", disk.GetScsi().GetController(), disk.GetId())
+}
+
+// with returns the record for m, with these devices of the host. Devices that stay keep their places.
+func (r *record) with(m *driverv1.Machine, devices []hostDevice) *record {
+	m = driver.Inherit(m, r.Machine.Machine)
 	next := *r
-	next.Format, next.Machine, next.Volumes, next.Ports = recordFormat, storedMachine{m}, slices.Clone(r.Volumes), map[string]int{}
+	next.Format, next.Machine, next.Volumes, next.Devices = recordFormat, storedMachine{m}, slices.Clone(r.Volumes), devices
 
-	var devices []string
+	var onPorts []string
+	onBuses := map[string][]string{}
 	for _, nic := range m.GetNics() {
-		devices = append(devices, nicKey(nic))
+		onPorts = append(onPorts, nicKey(nic))
 	}
 	for i, disk := range m.GetDisks() {
-		if i > 0 {
-			devices = append(devices, diskKey(disk))
+		if i > 0 && disk.GetScsi() != nil {
+			bus := scsiID(disk.GetScsi())
+			onBuses[bus] = append(onBuses[bus], unitKey(disk))
+		} else if i > 0 {
+			onPorts = append(onPorts, diskKey(disk))
 		}
 		if !slices.Contains(next.Volumes, disk.GetId()) {
 			next.Volumes = append(next.Volumes, disk.GetId())
 		}
-		for _, old := range r.Machine.GetDisks() {
-			if old.GetId() == disk.GetId() {
-				disk.ImageId, disk.ImageName = old.GetImageId(), old.GetImageName()
-			}
-		}
+	}
+	for _, drive := range m.GetCdroms() {
+		onBuses["cd"] = append(onBuses["cd"], driveKey(drive))
 	}
 	for _, device := range devices {
-		if port, had := r.Ports[device]; had {
-			next.Ports[device] = port
+		if device.USB == "" {
+			onPorts = append(onPorts, device.key())
 		}
 	}
-	for _, device := range devices {
-		if _, placed := next.Ports[device]; !placed {
-			next.Ports[device] = lowestFree(slices.Collect(maps.Values(next.Ports)))
-		}
+	for n := range virtualGPUs(m) {
+		onPorts = append(onPorts, gpuKey(n))
+	}
+	next.Ports, next.Units = place(onPorts, r.Ports), map[string]int{}
+	for _, onBus := range onBuses {
+		maps.Copy(next.Units, place(onBus, r.Units))
 	}
 	return &next
+}
+
+// place gives each device the number that it had, or else the lowest that is free.
+func place(devices []string, had map[string]int) map[string]int {
+	places := map[string]int{}
+	for _, device := range devices {
+		if number, stays := had[device]; stays {
+			places[device] = number
+		}
+	}
+	for _, device := range devices {
+		if _, placed := places[device]; !placed {
+			places[device] = lowestFree(slices.Collect(maps.Values(places)))
+		}
+	}
+	return places
 }
 
 func lowestFree(taken []int) int {

@@ -27,8 +27,7 @@ func (d *Driver) diskFull() string {
 	return "the disk that holds " + d.dir + " is full; free some space there"
 }
 
-// admit returns why the host cannot start m now. QEMU would fail too, but later and less clearly.
-func admit(ctx context.Context, m *driverv1.Machine) error {
+func admitMemory(m *driverv1.Machine) error {
 	total, err := hostMemoryMiB()
 	if err != nil {
 		return err
@@ -36,6 +35,14 @@ func admit(ctx context.Context, m *driverv1.Machine) error {
 	if m.GetMemoryMib() > total {
 		return driver.Errorf(driver.ErrExhausted,
 			"the VM asks for %d MiB of memory and the host has %d MiB in all; give it less", m.GetMemoryMib(), total)
+	}
+	return nil
+}
+
+// admit returns why the host cannot start m now. QEMU would fail too, but later and less clearly.
+func admit(ctx context.Context, m *driverv1.Machine) error {
+	if err := admitMemory(m); err != nil {
+		return err
 	}
 	for _, nic := range m.GetNics() {
 		for _, forward := range nic.GetForwards() {

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/qemu/qmp"
 	"github.com/drover-vm/drover/internal/process"
@@ -18,22 +20,39 @@ import (
 )
 
 // spawn starts QEMU and waits until it runs the guest. After an error, the VM is running unless QEMU has ended.
-func (v *vm) spawn(ctx context.Context, args []string) error {
-	proc, err := v.execQEMU(args)
+func (v *vm) spawn(ctx context.Context, args []string) (err error) {
+	log, err := os.OpenFile(v.path(qemuLog), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	var tpm *os.File
+	if version := v.current().Machine.GetPlatform().GetTpm(); version != "" {
+		var proc *process.Process
+		if proc, tpm, err = v.startTPM(version, log); err != nil {
+			return err
+		}
+		defer proc.Release()
+		defer func() {
+			// It would wait for ever for a QEMU that never spoke to it.
+			if v.running() == nil {
+				err = errors.Join(err, proc.End(context.WithoutCancel(ctx), syscall.SIGKILL))
+			}
+		}()
+	}
+	proc, err := v.execQEMU(args, log, tpm)
 	if errors.Is(err, process.ErrNone) {
 		return v.startFailure()
 	} else if err != nil {
 		return err
 	}
 	run := v.connect(proc)
+	if err := v.limit(run); err != nil {
+		return errors.Join(err, v.abort(ctx, run, 0))
+	}
 	if err = run.monitor.Run(ctx, "qmp_capabilities", nil); errors.Is(err, qmp.ErrClosed) {
-		defer run.release()
 		// QEMU is on its way out. Its last words come before its exit, so it gets a moment for them.
-		select {
-		case <-proc.Exited():
-		case <-time.After(answerTime):
-		}
-		if err := proc.End(context.WithoutCancel(ctx), syscall.SIGKILL); err != nil {
+		if err := v.abort(ctx, run, answerTime); err != nil {
 			return err
 		}
 		return v.startFailure()
@@ -42,31 +61,52 @@ func (v *vm) spawn(ctx context.Context, args []string) error {
 	return err
 }
 
-// execQEMU runs QEMU in a session of its own, with nothing that ties it to this process.
-func (v *vm) execQEMU(args []string) (*process.Process, error) {
-	path, err := qemuSystem.Path()
-	if err != nil {
-		return nil, err
+// limit may be repeated. It is, after a restart of Drover, which may have come between QEMU's start and this.
+func (v *vm) limit(run *instance) error {
+	if boot := v.current().Boot; proto.Size(boot.Machine.GetLimits()) > 0 {
+		return confine(run.process.PID, boot.Machine.Machine, boot.KVM)
 	}
-	log, err := os.OpenFile(v.path(qemuLog), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return nil, err
+	return nil
+}
+
+// abort ends a QEMU that is not supervised yet.
+func (v *vm) abort(ctx context.Context, run *instance, grace time.Duration) error {
+	defer run.release()
+	defer removeCgroup(v.current().Machine.GetOwner())
+	select {
+	case <-run.process.Exited():
+	case <-time.After(grace):
 	}
-	defer log.Close()
-	cmd := &exec.Cmd{
-		Path: path, Args: append([]string{qemuSystem.Name}, args...), Dir: v.dir, Env: tool.Environ(),
-		Stdout: log, Stderr: log, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
+	return run.process.End(context.WithoutCancel(ctx), syscall.SIGKILL)
+}
+
+// execQEMU takes over tpm, which may be nil.
+func (v *vm) execQEMU(args []string, log, tpm *os.File) (*process.Process, error) {
+	defer tpm.Close()
+	var files []*os.File
 	for _, name := range sockets {
 		socket, err := unixsock.Listen(v.path(name))
 		if err != nil {
 			return nil, err
 		}
 		defer socket.Close()
-		cmd.ExtraFiles = append(cmd.ExtraFiles, socket)
+		files = append(files, socket)
+	}
+	return v.detach(qemuSystem, args, log, append(files, tpm)...)
+}
+
+// detach runs a program in a session of its own, with nothing that ties it to this process.
+func (v *vm) detach(program tool.Program, args []string, log *os.File, files ...*os.File) (*process.Process, error) {
+	path, err := program.Path()
+	if err != nil {
+		return nil, err
+	}
+	cmd := &exec.Cmd{
+		Path: path, Args: append([]string{program.Name}, args...), Dir: v.dir, Env: tool.Environ(),
+		Stdout: log, Stderr: log, ExtraFiles: files, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := cmd.Start(); err != nil {
-		return nil, fmt.Errorf("start QEMU: %w", err)
+		return nil, fmt.Errorf("start %s: %w", program.Name, err)
 	}
 	proc, err := process.Open(cmd.Process.Pid)
 	if err != nil {
@@ -111,6 +151,8 @@ func (v *vm) reattach(ctx context.Context) error {
 		return fmt.Errorf("process %d runs in %s and Drover did not start it; end it and restart Drover", proc.PID, v.dir)
 	}
 	run := v.connect(proc)
+	// The VM runs on even if its limits cannot be set from where Drover is now.
+	_ = v.limit(run)
 	// A QEMU that does not answer runs all the same, and can be stopped. The first look is taken before anyone can
 	// ask, so that a restart of Drover shows in no VM's state.
 	if run.monitor.Run(ctx, "qmp_capabilities", nil) == nil {

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/drover-vm/drover/internal/driver"
@@ -61,24 +60,36 @@ func (d *Driver) Attach(ctx context.Context, owner *driverv1.Owner, in io.Reader
 		return driver.Errorf(driver.ErrBusy, "someone else is on the console; its log can be read meanwhile")
 	}
 	defer v.console.Unlock()
-	conn, err := unixsock.Dial(v.path(serialSocket))
+	return v.join(ctx, serialSocket, in, out)
+}
+
+// Screen implements driver.Console.
+func (d *Driver) Screen(ctx context.Context, owner *driverv1.Owner, in io.Reader, out io.Writer) error {
+	v, _, err := d.findRunning(owner)
 	if err != nil {
 		return err
 	}
-	hangUp := func() { _ = conn.Close() }
-	defer hangUp()
-	defer context.AfterFunc(ctx, hangUp)()
-	defer context.AfterFunc(d.life, hangUp)()
-	go func() {
-		_, _ = io.Copy(conn, in)
-		// QEMU hangs up once it has given the guest all that was typed, which is never if the guest does not read.
-		_, _ = conn.(*net.UnixConn).CloseWrite(), conn.SetReadDeadline(time.Now().Add(drainTime))
-	}()
-	_, err = io.Copy(out, conn)
-	if errors.Is(err, net.ErrClosed) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, os.ErrDeadlineExceeded) {
-		return ctx.Err()
+	return v.join(ctx, screenSocket, in, out)
+}
+
+func (v *vm) join(ctx context.Context, socket string, in io.Reader, out io.Writer) error {
+	conn, err := unixsock.Dial(v.path(socket))
+	if err != nil {
+		return err
 	}
-	return err
+	defer context.AfterFunc(v.d.life, func() { _ = conn.Close() })()
+	if err := driver.Splice(ctx, draining{conn.(*net.UnixConn)}, in, out); !errors.Is(err, os.ErrDeadlineExceeded) {
+		return err
+	}
+	return ctx.Err()
+}
+
+// draining ends a while after its input. QEMU hangs up once it has given the guest all that was typed, which is never
+// if the guest does not read.
+type draining struct{ *net.UnixConn }
+
+func (d draining) CloseWrite() error {
+	return errors.Join(d.UnixConn.CloseWrite(), d.SetReadDeadline(time.Now().Add(drainTime)))
 }
 
 // Log implements driver.Console.

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/drover-vm/drover/internal/driver"
@@ -22,6 +24,8 @@ const (
 	monitorSocket = "qmp.sock"
 	agentSocket   = "agent.sock"
 	serialSocket  = "serial.sock"
+	screenSocket  = "vnc.sock"
+	ignitionFile  = "ignition.json"
 )
 
 // vm is one VM as this process knows it.
@@ -99,8 +103,13 @@ func (v *vm) state() *driverv1.State {
 		ImageName:  wanted.GetDisks()[0].GetImageName(),
 		Lost:       v.lost(v.record),
 		Details:    map[string]string{"machineType": v.record.MachineType},
+		Media:      driver.Media(wanted),
+	}
+	if tags := wanted.GetTags(); len(tags) > 0 {
+		state.Details["tags"] = strings.Join(tags, ",")
 	}
 	if v.run == nil {
+		state.Gpus = gpusOf(wanted)
 		return state
 	}
 	boot := v.record.Boot
@@ -108,7 +117,7 @@ func (v *vm) state() *driverv1.State {
 	if v.run.pauseCause != "" {
 		state.Power = driverv1.Power_POWER_PAUSED
 	}
-	state.Cpus, state.MemoryMib = boot.Machine.GetCpus(), boot.Machine.GetMemoryMib()
+	state.Cpus, state.MemoryMib, state.Gpus = boot.Machine.GetCpus(), boot.Machine.GetMemoryMib(), gpusOf(boot.Machine.Machine)
 	state.RestartFields = driver.RestartFields(boot.Machine.Machine, wanted)
 	state.GuestReady, state.Addresses = v.run.guestReady, v.run.addresses
 	state.Details["accelerator"] = "Emulation"
@@ -128,6 +137,11 @@ func (v *vm) lost(r *record) string {
 		volume, openErr := v.d.volumes.Open(d.GetId())
 		if err = openErr; err == nil {
 			err = volume.Whole()
+		}
+	}
+	for _, name := range keptFiles(r.Machine.GetPlatform()) {
+		if !errors.Is(err, fs.ErrNotExist) && slices.Contains(r.Kept, name) {
+			_, err = os.Stat(v.path(name))
 		}
 	}
 	if missing := (*fs.PathError)(nil); errors.Is(err, fs.ErrNotExist) && errors.As(err, &missing) {

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/unixsock"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
@@ -85,6 +86,32 @@ func (c *Client) PrepareImage(ctx context.Context, image *driverv1.Image) (*driv
 	return r.GetState(), fromStatus(err)
 }
 
+// UploadImage implements driver.Images.
+func (c *Client) UploadImage(ctx context.Context, image *driverv1.Image, content io.Reader) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stream, err := c.images.UploadImage(ctx)
+	if err != nil {
+		return fromStatus(err)
+	}
+	feed(stream, cancel, &driverv1.UploadImageRequest{Image: image}, content,
+		func(p []byte) *driverv1.UploadImageRequest { return &driverv1.UploadImageRequest{Content: p} })
+	_, err = stream.CloseAndRecv()
+	return cmp.Or(context.Cause(ctx), fromStatus(err))
+}
+
+// ListImages implements driver.Images.
+func (c *Client) ListImages(ctx context.Context) ([]*driverv1.ImageRef, error) {
+	r, err := c.images.ListImages(ctx, &driverv1.ListImagesRequest{})
+	return r.GetRefs(), fromStatus(err)
+}
+
+// ReleaseImages implements driver.Images.
+func (c *Client) ReleaseImages(ctx context.Context, refs []*driverv1.ImageRef) error {
+	_, err := c.images.ReleaseImages(ctx, &driverv1.ReleaseImagesRequest{Refs: refs})
+	return fromStatus(err)
+}
+
 // Watch implements driver.Driver.
 func (c *Client) Watch(ctx context.Context, send func(*driverv1.Event) error) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -143,6 +170,64 @@ func (c *Client) Attach(ctx context.Context, owner *driverv1.Owner, in io.Reader
 	})
 }
 
+// Screen implements driver.Console.
+func (c *Client) Screen(ctx context.Context, owner *driverv1.Owner, in io.Reader, out io.Writer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stream, err := c.console.Screen(ctx)
+	if err != nil {
+		return fromStatus(err)
+	}
+	go feed(stream, cancel, &driverv1.ScreenRequest{Owner: owner}, in,
+		func(p []byte) *driverv1.ScreenRequest { return &driverv1.ScreenRequest{Input: p} })
+	return drain(stream, func(r *driverv1.ScreenResponse) error {
+		_, err := out.Write(r.GetOutput())
+		return err
+	})
+}
+
+// Dial implements driver.Guest.
+func (c *Client) Dial(ctx context.Context, owner *driverv1.Owner, port uint16) (driver.Conn, error) {
+	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, func() { end(ctx.Err()) })()
+	near, far, err := unixsock.Pair()
+	if err != nil {
+		end(nil)
+		return nil, err
+	}
+	stream, err := c.guest.Dial(life)
+	if err == nil {
+		go feed(stream, end, &driverv1.DialRequest{Owner: owner, Port: uint32(port)}, far,
+			func(p []byte) *driverv1.DialRequest { return &driverv1.DialRequest{Data: p} })
+		_, err = stream.Recv()
+	}
+	if err != nil {
+		end(nil)
+		return nil, errors.Join(fromStatus(err), near.Close(), far.Close())
+	}
+	go func() {
+		_ = drain(stream, func(r *driverv1.DialResponse) error {
+			_, err := far.Write(r.GetData())
+			return err
+		})
+		_ = far.Close()
+		end(nil)
+	}()
+	return tunnel{near, end}, nil
+}
+
+// tunnel is a connection whose Close also ends the call that carries it.
+type tunnel struct {
+	driver.Conn
+
+	end func(error)
+}
+
+func (t tunnel) Close() error {
+	t.end(nil)
+	return t.Conn.Close()
+}
+
 // Log implements driver.Console.
 func (c *Client) Log(ctx context.Context, owner *driverv1.Owner, follow bool, out io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -157,11 +242,14 @@ func (c *Client) Log(ctx context.Context, owner *driverv1.Owner, follow bool, ou
 	})
 }
 
+type requests[Request any] interface {
+	Send(*Request) error
+	CloseSend() error
+}
+
 // feed sends first and then in. Input that breaks off aborts the call, so that it is not taken for all there is.
 // io.EOF from Send says that the call is over, and Recv has the reason.
-func feed[Request, Response any](
-	stream grpc.BidiStreamingClient[Request, Response], abort func(error), first *Request, in io.Reader, wrap func([]byte) *Request,
-) {
+func feed[Request any](stream requests[Request], abort func(error), first *Request, in io.Reader, wrap func([]byte) *Request) {
 	err := stream.Send(first)
 	if err == nil {
 		_, err = io.Copy(sender(func(p []byte) error { return stream.Send(wrap(p)) }), in)

@@ -22,6 +22,7 @@ var kinds = []struct {
 	{driver.ErrInvalid, codes.InvalidArgument},
 	{driver.ErrUnsupported, codes.Unimplemented},
 	{driver.ErrBusy, codes.Aborted},
+	{driver.ErrUnderWay, codes.FailedPrecondition},
 	{driver.ErrExhausted, codes.ResourceExhausted},
 	{driver.ErrUnavailable, codes.Unavailable},
 	{driver.ErrUnauthorized, codes.Unauthenticated},

@@ -28,6 +28,13 @@ type receiver struct {
 	rest []byte
 }
 
+func receive[Message any](stream interface{ Recv() (*Message, error) }, content func(*Message) []byte) *receiver {
+	return &receiver{next: func() ([]byte, error) {
+		message, err := stream.Recv()
+		return content(message), err
+	}}
+}
+
 func (r *receiver) Read(p []byte) (n int, err error) {
 	for len(r.rest) == 0 {
 		if r.rest, err = r.next(); err != nil {

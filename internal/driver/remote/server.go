@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"math"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -99,6 +100,76 @@ func (s server) PrepareImage(ctx context.Context, r *driverv1.PrepareImageReques
 	return &driverv1.PrepareImageResponse{State: state}, toStatus(err)
 }
 
+func (s server) UploadImage(stream driverv1.ImageService_UploadImageServer) error {
+	images, err := driver.Service[driver.Images](s.driver)
+	if err != nil {
+		return toStatus(err)
+	}
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	if err := understood(first); err != nil {
+		return err
+	}
+	if err := images.UploadImage(stream.Context(), first.GetImage(), receive(stream, (*driverv1.UploadImageRequest).GetContent)); err != nil {
+		return toStatus(err)
+	}
+	return stream.SendAndClose(&driverv1.UploadImageResponse{})
+}
+
+func (s server) ListImages(ctx context.Context, _ *driverv1.ListImagesRequest) (*driverv1.ListImagesResponse, error) {
+	images, err := driver.Service[driver.Images](s.driver)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	refs, err := images.ListImages(ctx)
+	return &driverv1.ListImagesResponse{Refs: refs}, toStatus(err)
+}
+
+func (s server) ReleaseImages(ctx context.Context, r *driverv1.ReleaseImagesRequest) (*driverv1.ReleaseImagesResponse, error) {
+	images, err := driver.Service[driver.Images](s.driver)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	return &driverv1.ReleaseImagesResponse{}, toStatus(images.ReleaseImages(ctx, r.GetRefs()))
+}
+
+func (s server) Dial(stream driverv1.GuestService_DialServer) error {
+	guest, err := driver.Service[driver.Guest](s.driver)
+	if err != nil {
+		return toStatus(err)
+	}
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	if first.GetPort() > math.MaxUint16 {
+		return toStatus(driver.Errorf(driver.ErrInvalid, "%d is not a port", first.GetPort()))
+	}
+	conn, err := guest.Dial(stream.Context(), first.GetOwner(), uint16(first.GetPort()))
+	if err != nil {
+		return toStatus(err)
+	}
+	// If this cannot be sent, the call is over and Splice ends at once.
+	_ = stream.Send(&driverv1.DialResponse{})
+	out := sender(func(p []byte) error { return stream.Send(&driverv1.DialResponse{Data: p}) })
+	return toStatus(driver.Splice(stream.Context(), conn, receive(stream, (*driverv1.DialRequest).GetData), out))
+}
+
+func (s server) Screen(stream driverv1.ConsoleService_ScreenServer) error {
+	console, err := driver.Service[driver.Console](s.driver)
+	if err != nil {
+		return toStatus(err)
+	}
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	out := sender(func(p []byte) error { return stream.Send(&driverv1.ScreenResponse{Output: p}) })
+	return toStatus(console.Screen(stream.Context(), first.GetOwner(), receive(stream, (*driverv1.ScreenRequest).GetInput), out))
+}
+
 func (s server) Exec(stream driverv1.GuestService_ExecServer) error {
 	guest, err := driver.Service[driver.Guest](s.driver)
 	if err != nil {
@@ -115,10 +186,7 @@ func (s server) Exec(stream driverv1.GuestService_ExecServer) error {
 		return stream.Send(response)
 	}
 	code, err := guest.Exec(stream.Context(), first.GetOwner(), first.GetCommand(), driver.Streams{
-		In: &receiver{next: func() ([]byte, error) {
-			r, err := stream.Recv()
-			return r.GetStdin(), err
-		}},
+		In: receive(stream, (*driverv1.ExecRequest).GetStdin),
 		Out: sender(func(p []byte) error {
 			return send(&driverv1.ExecResponse{Kind: &driverv1.ExecResponse_Stdout{Stdout: p}})
 		}),
@@ -141,10 +209,7 @@ func (s server) Attach(stream driverv1.ConsoleService_AttachServer) error {
 	if err != nil {
 		return err
 	}
-	in := &receiver{next: func() ([]byte, error) {
-		r, err := stream.Recv()
-		return r.GetInput(), err
-	}}
+	in := receive(stream, (*driverv1.AttachRequest).GetInput)
 	out := sender(func(p []byte) error { return stream.Send(&driverv1.AttachResponse{Output: p}) })
 	return toStatus(console.Attach(stream.Context(), first.GetOwner(), in, out))
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/drover-vm/drover/internal/tool"
 )
 
-// The disk has a FAT partition for syslinux and the kernel, and an ext4 one for the rest.
+// The disk has a FAT partition for the loaders and the kernel, and an ext4 one for the rest.
 const (
 	sector    = 512
 	bootStart = 1 << 20
@@ -20,6 +20,11 @@ const (
 
 	bootCode = "/usr/lib/SYSLINUX/mbr.bin"
 )
+
+// Everything after panic=1 shortens an emulated boot. The guest has one user, root, so its kernel's own hardening
+// protects nothing.
+const kernelOptions = "console=ttyS0 quiet panic=1 mitigations=off nokaslr rodata=off init_on_alloc=0 lsm=capability,integrity " +
+	"audit=0 cryptomgr.notests no_timer_check tsc=reliable edd=off noreplace-smp 8250.nr_uarts=1 rcupdate.rcu_expedited=1"
 
 var (
 	mkfsFAT  = tool.Program{Name: "mkfs.fat", Package: "dosfstools"}
@@ -41,7 +46,11 @@ func writeDisk(ctx context.Context, dir string, p parts) (string, error) {
 	t := &tree{root: dir}
 	t.file("disk.raw", masterBootRecord(code))
 	t.add("disk.raw", func(path string) error { return os.Truncate(path, diskSize) })
-	t.file("syslinux.cfg", embedded("syslinux.cfg"))
+	t.file("syslinux.cfg", []byte("DEFAULT tiny\nLABEL tiny\nKERNEL /vmlinuz\nINITRD /initrd\nAPPEND "+kernelOptions+"\n"))
+	// The distribution's signed loaders let it start under Secure Boot too.
+	t.copy("EFI/BOOT/BOOTX64.EFI", p.shim)
+	t.copy("EFI/BOOT/grubx64.efi", p.grub)
+	t.file("boot/grub/grub.cfg", []byte("linux /vmlinuz "+kernelOptions+"\ninitrd /initrd\nboot\n"))
 	t.copy("vmlinuz", p.kernel)
 	if t.err != nil {
 		return "", t.err
@@ -53,7 +62,7 @@ func writeDisk(ctx context.Context, dir string, p parts) (string, error) {
 	}{
 		// Large clusters let syslinux read the kernel in few BIOS calls.
 		{mkfsFAT, []string{"-F", "16", "-s", "16", "--offset", strconv.Itoa(bootStart / sector), "disk.raw", kib(rootStart - bootStart)}},
-		{mcopy, []string{"-i", fmt.Sprintf("disk.raw@@%d", bootStart), "vmlinuz", "initrd", "syslinux.cfg", "::"}},
+		{mcopy, []string{"-s", "-i", fmt.Sprintf("disk.raw@@%d", bootStart), "vmlinuz", "initrd", "syslinux.cfg", "EFI", "boot", "::"}},
 		{syslinux, []string{"--offset", strconv.Itoa(bootStart), "--install", "disk.raw"}},
 		// Tables left to the kernel would be zeroed anew into every VM's own layer.
 		{mke2fs, []string{"-q", "-F", "-t", "ext4", "-b", "4096", "-L", "tiny", "-d", "root", "-E",

@@ -45,7 +45,7 @@ func download(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := aptGet.Run(ctx, dir, append([]string{"download", "busybox-static", "qemu-guest-agent"}, kernel...)...); err != nil {
+	if _, err := aptGet.Run(ctx, dir, append([]string{"download", "busybox-static", "qemu-guest-agent", "shim-signed", "grub-efi-amd64-signed"}, kernel...)...); err != nil {
 		return fmt.Errorf("download tiny's packages: %w; check the network and run: sudo apt-get update", err)
 	}
 	return nil
@@ -75,7 +75,7 @@ func kernelPackages(ctx context.Context) ([]string, error) {
 
 // parts are the paths of what tiny takes from the unpacked packages.
 type parts struct {
-	kernel, busybox, agent string
+	kernel, busybox, agent, shim, grub string
 	// modules maps a module's name, with underscores, to its file.
 	modules map[string]string
 }
@@ -100,13 +100,17 @@ func unpack(ctx context.Context, dir string, debs []string) (parts, error) {
 			p.busybox = path
 		case inBin && name == "qemu-ga":
 			p.agent = path
+		case name == "shimx64.efi.signed", name == "shimx64.efi.signed.latest":
+			p.shim = path
+		case name == "gcdx64.efi.signed":
+			p.grub = path
 		case isModule:
 			p.modules[moduleName(module)] = path
 		}
 		return nil
 	})
-	if err == nil && (p.kernel == "" || p.busybox == "" || p.agent == "") {
-		err = fmt.Errorf("tiny's packages lack a kernel, busybox or qemu-ga: %v", debs)
+	if err == nil && slices.Contains([]string{p.kernel, p.busybox, p.agent, p.shim, p.grub}, "") {
+		err = fmt.Errorf("tiny's packages lack a kernel, busybox, qemu-ga, shim or GRUB; remove %v", debs)
 	}
 	return p, err
 }

@@ -82,7 +82,9 @@ func writeRoot(ctx context.Context, dir string, p parts, loaded map[string]bool)
 		t.copy(library, library)
 	}
 	err = addModules(t, "lib/modules", p, loaded, "virtio_console", "virtio_rng", "virtio_net", "isofs", "button", "evdev")
-	return errors.Join(err, t.err)
+	// The boot script loads these only where there is a SCSI controller, as each costs an emulated boot some time.
+	scsiErr := addModules(t, "lib/modules/scsi", p, loaded, "sd_mod", "sr_mod", "virtio_scsi", "vmw_pvscsi")
+	return errors.Join(err, scsiErr, addModules(t, "lib/modules/extra", p, loaded, "qemu_fw_cfg", "efivarfs"), t.err)
 }
 
 var (

@@ -1,4 +1,4 @@
-// Package tiny assembles the built-in guest: a disk that boots through BIOS into busybox and the real qemu-ga, on
+// Package tiny assembles the built-in guest: a disk that boots through BIOS or UEFI into busybox and the real qemu-ga, on
 // the host distribution's own kernel. It needs no privilege, and of Drover imports only tool and durable.
 package tiny
 
@@ -19,7 +19,7 @@ import (
 )
 
 // recipe is part of the cached image's name, as is the content of files. Raise it when the Go code changes the image.
-const recipe = 1
+const recipe = 2
 
 //go:embed files
 var files embed.FS

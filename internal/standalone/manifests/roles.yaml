@@ -35,5 +35,8 @@ rules:
       - vmsnapshots
     verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [subresources.drover.dev]
-    resources: [virtualmachines/exec, virtualmachines/attach]
+    resources: [virtualmachines/exec, virtualmachines/attach, virtualmachines/portforward]
     verbs: [get, create]
+  - apiGroups: [subresources.drover.dev]
+    resources: [vmimages/proxy]
+    verbs: [update]

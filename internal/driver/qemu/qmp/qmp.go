@@ -76,8 +76,13 @@ func (c *Client) Closed() <-chan struct{} { return c.closed }
 // Close ends the connection and leaves QEMU running.
 func (c *Client) Close() error { return c.conn.Close() }
 
-// Run sends a command without arguments, and decodes what it returns into result, which may be nil.
+// Run is Call for a command without arguments.
 func (c *Client) Run(ctx context.Context, command string, result any) error {
+	return c.Call(ctx, command, struct{}{}, result)
+}
+
+// Call sends a command, and decodes what it returns into result, which may be nil.
+func (c *Client) Call(ctx context.Context, command string, arguments, result any) error {
 	reply := make(chan message, 1)
 	c.mu.Lock()
 	c.lastID++
@@ -92,7 +97,8 @@ func (c *Client) Run(ctx context.Context, command string, result any) error {
 
 	// A write waits only when QEMU has left hundreds of commands unread.
 	_ = c.conn.SetWriteDeadline(time.Now().Add(writeTime))
-	if err := json.NewEncoder(c.conn).Encode(map[string]any{"execute": command, "id": id}); errors.Is(err, os.ErrDeadlineExceeded) {
+	request := map[string]any{"execute": command, "arguments": arguments, "id": id}
+	if err := json.NewEncoder(c.conn).Encode(request); errors.Is(err, os.ErrDeadlineExceeded) {
 		return fmt.Errorf("QEMU did not take %s: %w", command, context.DeadlineExceeded)
 	} else if err != nil {
 		return ErrClosed

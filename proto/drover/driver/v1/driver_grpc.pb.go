@@ -42,6 +42,7 @@ const (
 //	INVALID_ARGUMENT    the request is wrong, and will stay wrong
 //	UNIMPLEMENTED       the request is right, and this driver cannot do it
 //	ABORTED             something else is using the VM; try again
+//	FAILED_PRECONDITION work that the call needs goes on in the background; repeat the call to finish it
 //	RESOURCE_EXHAUSTED  the host is short of memory, disk or a port; try again
 //	UNAVAILABLE         the hypervisor cannot be used; nothing is known
 //	UNAUTHENTICATED     the hypervisor refused the login
@@ -171,6 +172,7 @@ func (c *driverServiceClient) Delete(ctx context.Context, in *DeleteRequest, opt
 //	INVALID_ARGUMENT    the request is wrong, and will stay wrong
 //	UNIMPLEMENTED       the request is right, and this driver cannot do it
 //	ABORTED             something else is using the VM; try again
+//	FAILED_PRECONDITION work that the call needs goes on in the background; repeat the call to finish it
 //	RESOURCE_EXHAUSTED  the host is short of memory, disk or a port; try again
 //	UNAVAILABLE         the hypervisor cannot be used; nothing is known
 //	UNAUTHENTICATED     the hypervisor refused the login

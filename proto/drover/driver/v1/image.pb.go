@@ -21,6 +21,62 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ImageStage int32
+
+const (
+	// Waiting for a turn.
+	ImageStage_IMAGE_STAGE_UNSPECIFIED ImageStage = 0
+	ImageStage_IMAGE_STAGE_DOWNLOADING ImageStage = 1
+	ImageStage_IMAGE_STAGE_READING     ImageStage = 2
+	ImageStage_IMAGE_STAGE_CONVERTING  ImageStage = 3
+	ImageStage_IMAGE_STAGE_COMPRESSING ImageStage = 4
+)
+
+// Enum value maps for ImageStage.
+var (
+	ImageStage_name = map[int32]string{
+		0: "IMAGE_STAGE_UNSPECIFIED",
+		1: "IMAGE_STAGE_DOWNLOADING",
+		2: "IMAGE_STAGE_READING",
+		3: "IMAGE_STAGE_CONVERTING",
+		4: "IMAGE_STAGE_COMPRESSING",
+	}
+	ImageStage_value = map[string]int32{
+		"IMAGE_STAGE_UNSPECIFIED": 0,
+		"IMAGE_STAGE_DOWNLOADING": 1,
+		"IMAGE_STAGE_READING":     2,
+		"IMAGE_STAGE_CONVERTING":  3,
+		"IMAGE_STAGE_COMPRESSING": 4,
+	}
+)
+
+func (x ImageStage) Enum() *ImageStage {
+	p := new(ImageStage)
+	*p = x
+	return p
+}
+
+func (x ImageStage) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ImageStage) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_driver_v1_image_proto_enumTypes[0].Descriptor()
+}
+
+func (ImageStage) Type() protoreflect.EnumType {
+	return &file_drover_driver_v1_image_proto_enumTypes[0]
+}
+
+func (x ImageStage) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ImageStage.Descriptor instead.
+func (ImageStage) EnumDescriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{0}
+}
+
 type PrepareImageRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Image         *Image                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
@@ -109,6 +165,257 @@ func (x *PrepareImageResponse) GetState() *ImageState {
 	return nil
 }
 
+// The first request has image; the others have content.
+type UploadImageRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Image         *Image                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	Content       []byte                 `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UploadImageRequest) Reset() {
+	*x = UploadImageRequest{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UploadImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UploadImageRequest) ProtoMessage() {}
+
+func (x *UploadImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UploadImageRequest.ProtoReflect.Descriptor instead.
+func (*UploadImageRequest) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *UploadImageRequest) GetImage() *Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+func (x *UploadImageRequest) GetContent() []byte {
+	if x != nil {
+		return x.Content
+	}
+	return nil
+}
+
+type UploadImageResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UploadImageResponse) Reset() {
+	*x = UploadImageResponse{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UploadImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UploadImageResponse) ProtoMessage() {}
+
+func (x *UploadImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UploadImageResponse.ProtoReflect.Descriptor instead.
+func (*UploadImageResponse) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{3}
+}
+
+type ListImagesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListImagesRequest) Reset() {
+	*x = ListImagesRequest{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListImagesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListImagesRequest) ProtoMessage() {}
+
+func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListImagesRequest.ProtoReflect.Descriptor instead.
+func (*ListImagesRequest) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{4}
+}
+
+type ListImagesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Refs          []*ImageRef            `protobuf:"bytes,1,rep,name=refs,proto3" json:"refs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListImagesResponse) Reset() {
+	*x = ListImagesResponse{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListImagesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListImagesResponse) ProtoMessage() {}
+
+func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListImagesResponse.ProtoReflect.Descriptor instead.
+func (*ListImagesResponse) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ListImagesResponse) GetRefs() []*ImageRef {
+	if x != nil {
+		return x.Refs
+	}
+	return nil
+}
+
+type ReleaseImagesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Refs          []*ImageRef            `protobuf:"bytes,1,rep,name=refs,proto3" json:"refs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseImagesRequest) Reset() {
+	*x = ReleaseImagesRequest{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseImagesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseImagesRequest) ProtoMessage() {}
+
+func (x *ReleaseImagesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseImagesRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseImagesRequest) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ReleaseImagesRequest) GetRefs() []*ImageRef {
+	if x != nil {
+		return x.Refs
+	}
+	return nil
+}
+
+type ReleaseImagesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseImagesResponse) Reset() {
+	*x = ReleaseImagesResponse{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseImagesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseImagesResponse) ProtoMessage() {}
+
+func (x *ReleaseImagesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseImagesResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseImagesResponse) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{7}
+}
+
+// Image is content, and how to get it. A ref gets content only by reading its source, whatever the hypervisor holds
+// for other refs.
 type Image struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Ref   *ImageRef              `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
@@ -116,14 +423,27 @@ type Image struct {
 	//
 	//	*Image_Builtin
 	//	*Image_File
-	Source        isImage_Source `protobuf_oneof:"source"`
+	//	*Image_Download
+	//	*Image_Registry
+	//	*Image_Upload
+	Source isImage_Source `protobuf_oneof:"source"`
+	// qcow2, raw, vmdk, vhd, vhdx, vdi, iso, ova or ovf, after any decompression. Empty is any that shows in the content.
+	Format string `protobuf:"bytes,7,opt,name=format,proto3" json:"format,omitempty"`
+	// Of the source's bytes: algorithm, colon and lower-case hex. Empty for no check.
+	Checksum string        `protobuf:"bytes,8,opt,name=checksum,proto3" json:"checksum,omitempty"`
+	Storage  *ImageStorage `protobuf:"bytes,9,opt,name=storage,proto3" json:"storage,omitempty"`
+	// The rest has no bearing on the content.
+	Policy *ImagePolicy `protobuf:"bytes,10,opt,name=policy,proto3" json:"policy,omitempty"`
+	Login  *ImageLogin  `protobuf:"bytes,11,opt,name=login,proto3" json:"login,omitempty"`
+	// The image's owner is trusted with the host: its URLs may lead to the loopback.
+	HostAccess    bool `protobuf:"varint,12,opt,name=host_access,json=hostAccess,proto3" json:"host_access,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_drover_driver_v1_image_proto_msgTypes[2]
+	mi := &file_drover_driver_v1_image_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -135,7 +455,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_image_proto_msgTypes[2]
+	mi := &file_drover_driver_v1_image_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -148,7 +468,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{2}
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Image) GetRef() *ImageRef {
@@ -183,6 +503,75 @@ func (x *Image) GetFile() *ImageFile {
 	return nil
 }
 
+func (x *Image) GetDownload() *ImageDownload {
+	if x != nil {
+		if x, ok := x.Source.(*Image_Download); ok {
+			return x.Download
+		}
+	}
+	return nil
+}
+
+func (x *Image) GetRegistry() *ImageRegistry {
+	if x != nil {
+		if x, ok := x.Source.(*Image_Registry); ok {
+			return x.Registry
+		}
+	}
+	return nil
+}
+
+func (x *Image) GetUpload() *ImageUpload {
+	if x != nil {
+		if x, ok := x.Source.(*Image_Upload); ok {
+			return x.Upload
+		}
+	}
+	return nil
+}
+
+func (x *Image) GetFormat() string {
+	if x != nil {
+		return x.Format
+	}
+	return ""
+}
+
+func (x *Image) GetChecksum() string {
+	if x != nil {
+		return x.Checksum
+	}
+	return ""
+}
+
+func (x *Image) GetStorage() *ImageStorage {
+	if x != nil {
+		return x.Storage
+	}
+	return nil
+}
+
+func (x *Image) GetPolicy() *ImagePolicy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Image) GetLogin() *ImageLogin {
+	if x != nil {
+		return x.Login
+	}
+	return nil
+}
+
+func (x *Image) GetHostAccess() bool {
+	if x != nil {
+		return x.HostAccess
+	}
+	return false
+}
+
 type isImage_Source interface {
 	isImage_Source()
 }
@@ -196,25 +585,41 @@ type Image_File struct {
 	File *ImageFile `protobuf:"bytes,3,opt,name=file,proto3,oneof"`
 }
 
+type Image_Download struct {
+	Download *ImageDownload `protobuf:"bytes,4,opt,name=download,proto3,oneof"`
+}
+
+type Image_Registry struct {
+	Registry *ImageRegistry `protobuf:"bytes,5,opt,name=registry,proto3,oneof"`
+}
+
+type Image_Upload struct {
+	Upload *ImageUpload `protobuf:"bytes,6,opt,name=upload,proto3,oneof"`
+}
+
 func (*Image_Builtin) isImage_Source() {}
 
 func (*Image_File) isImage_Source() {}
+
+func (*Image_Download) isImage_Source() {}
+
+func (*Image_Registry) isImage_Source() {}
+
+func (*Image_Upload) isImage_Source() {}
 
 // ImageFile is a file on the hypervisor's host.
 type ImageFile struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	// qcow2 or raw.
-	Format string `protobuf:"bytes,2,opt,name=format,proto3" json:"format,omitempty"`
-	// Algorithm, colon and lower-case hex; empty for no check.
-	Checksum      string `protobuf:"bytes,3,opt,name=checksum,proto3" json:"checksum,omitempty"`
+	// Where to download it from if there is no such file.
+	FallbackUrl   string `protobuf:"bytes,2,opt,name=fallback_url,json=fallbackUrl,proto3" json:"fallback_url,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ImageFile) Reset() {
 	*x = ImageFile{}
-	mi := &file_drover_driver_v1_image_proto_msgTypes[3]
+	mi := &file_drover_driver_v1_image_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +631,7 @@ func (x *ImageFile) String() string {
 func (*ImageFile) ProtoMessage() {}
 
 func (x *ImageFile) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_image_proto_msgTypes[3]
+	mi := &file_drover_driver_v1_image_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +644,7 @@ func (x *ImageFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageFile.ProtoReflect.Descriptor instead.
 func (*ImageFile) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{3}
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ImageFile) GetPath() string {
@@ -249,18 +654,405 @@ func (x *ImageFile) GetPath() string {
 	return ""
 }
 
-func (x *ImageFile) GetFormat() string {
+func (x *ImageFile) GetFallbackUrl() string {
+	if x != nil {
+		return x.FallbackUrl
+	}
+	return ""
+}
+
+// ImageDownload is an HTTP or HTTPS URL.
+type ImageDownload struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Url   string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// A checksum file that must list the URL's file name, with its content's checksum.
+	ChecksumListUrl string `protobuf:"bytes,2,opt,name=checksum_list_url,json=checksumListUrl,proto3" json:"checksum_list_url,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ImageDownload) Reset() {
+	*x = ImageDownload{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageDownload) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageDownload) ProtoMessage() {}
+
+func (x *ImageDownload) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageDownload.ProtoReflect.Descriptor instead.
+func (*ImageDownload) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ImageDownload) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *ImageDownload) GetChecksumListUrl() string {
+	if x != nil {
+		return x.ChecksumListUrl
+	}
+	return ""
+}
+
+// ImageRegistry is an OCI image with one file in /disk.
+type ImageRegistry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reference     string                 `protobuf:"bytes,1,opt,name=reference,proto3" json:"reference,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageRegistry) Reset() {
+	*x = ImageRegistry{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageRegistry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageRegistry) ProtoMessage() {}
+
+func (x *ImageRegistry) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageRegistry.ProtoReflect.Descriptor instead.
+func (*ImageRegistry) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ImageRegistry) GetReference() string {
+	if x != nil {
+		return x.Reference
+	}
+	return ""
+}
+
+// ImageUpload is content that comes through UploadImage.
+type ImageUpload struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageUpload) Reset() {
+	*x = ImageUpload{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageUpload) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageUpload) ProtoMessage() {}
+
+func (x *ImageUpload) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageUpload.ProtoReflect.Descriptor instead.
+func (*ImageUpload) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{12}
+}
+
+type ImageStorage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// qcow2 or raw; empty for the driver's choice.
+	Format string `protobuf:"bytes,1,opt,name=format,proto3" json:"format,omitempty"`
+	// The driver may use another format, with a hint.
+	FormatIsHint bool `protobuf:"varint,2,opt,name=format_is_hint,json=formatIsHint,proto3" json:"format_is_hint,omitempty"`
+	Compress     bool `protobuf:"varint,3,opt,name=compress,proto3" json:"compress,omitempty"`
+	// metadata, falloc or full; empty for none.
+	Preallocation string `protobuf:"bytes,4,opt,name=preallocation,proto3" json:"preallocation,omitempty"`
+	// Where to keep it; empty for the default.
+	Pool          string `protobuf:"bytes,5,opt,name=pool,proto3" json:"pool,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageStorage) Reset() {
+	*x = ImageStorage{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageStorage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageStorage) ProtoMessage() {}
+
+func (x *ImageStorage) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageStorage.ProtoReflect.Descriptor instead.
+func (*ImageStorage) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ImageStorage) GetFormat() string {
 	if x != nil {
 		return x.Format
 	}
 	return ""
 }
 
-func (x *ImageFile) GetChecksum() string {
+func (x *ImageStorage) GetFormatIsHint() bool {
 	if x != nil {
-		return x.Checksum
+		return x.FormatIsHint
+	}
+	return false
+}
+
+func (x *ImageStorage) GetCompress() bool {
+	if x != nil {
+		return x.Compress
+	}
+	return false
+}
+
+func (x *ImageStorage) GetPreallocation() string {
+	if x != nil {
+		return x.Preallocation
 	}
 	return ""
+}
+
+func (x *ImageStorage) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+type ImagePolicy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Download nothing: fail with NOT_FOUND if the image is not there yet.
+	Offline bool `protobuf:"varint,1,opt,name=offline,proto3" json:"offline,omitempty"`
+	// Zero for no limit.
+	TimeoutMs         uint64 `protobuf:"varint,2,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	DownloadTimeoutMs uint64 `protobuf:"varint,3,opt,name=download_timeout_ms,json=downloadTimeoutMs,proto3" json:"download_timeout_ms,omitempty"`
+	// Further attempts after a failure that may pass.
+	Retries uint32 `protobuf:"varint,4,opt,name=retries,proto3" json:"retries,omitempty"`
+	// Changes with each edit of the object. A failure stands for one revision.
+	Revision string `protobuf:"bytes,5,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Import once for each revision.
+	Force bool `protobuf:"varint,6,opt,name=force,proto3" json:"force,omitempty"`
+	// With force, keep the content that is there if the source says that it has not changed.
+	OnlyIfChanged bool `protobuf:"varint,7,opt,name=only_if_changed,json=onlyIfChanged,proto3" json:"only_if_changed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImagePolicy) Reset() {
+	*x = ImagePolicy{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImagePolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImagePolicy) ProtoMessage() {}
+
+func (x *ImagePolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImagePolicy.ProtoReflect.Descriptor instead.
+func (*ImagePolicy) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ImagePolicy) GetOffline() bool {
+	if x != nil {
+		return x.Offline
+	}
+	return false
+}
+
+func (x *ImagePolicy) GetTimeoutMs() uint64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *ImagePolicy) GetDownloadTimeoutMs() uint64 {
+	if x != nil {
+		return x.DownloadTimeoutMs
+	}
+	return 0
+}
+
+func (x *ImagePolicy) GetRetries() uint32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+func (x *ImagePolicy) GetRevision() string {
+	if x != nil {
+		return x.Revision
+	}
+	return ""
+}
+
+func (x *ImagePolicy) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *ImagePolicy) GetOnlyIfChanged() bool {
+	if x != nil {
+		return x.OnlyIfChanged
+	}
+	return false
+}
+
+// ImageLogin goes only to the host that the source names.
+type ImageLogin struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Headers map[string]string      `protobuf:"bytes,1,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// PEM.
+	ClientCertificate []byte `protobuf:"bytes,2,opt,name=client_certificate,json=clientCertificate,proto3" json:"client_certificate,omitempty"`
+	ClientKey         []byte `protobuf:"bytes,3,opt,name=client_key,json=clientKey,proto3" json:"client_key,omitempty"`
+	// Trusted besides the system's.
+	Ca []byte `protobuf:"bytes,4,opt,name=ca,proto3" json:"ca,omitempty"`
+	// A Docker config.json.
+	RegistryConfig []byte `protobuf:"bytes,5,opt,name=registry_config,json=registryConfig,proto3" json:"registry_config,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ImageLogin) Reset() {
+	*x = ImageLogin{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageLogin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageLogin) ProtoMessage() {}
+
+func (x *ImageLogin) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageLogin.ProtoReflect.Descriptor instead.
+func (*ImageLogin) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ImageLogin) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *ImageLogin) GetClientCertificate() []byte {
+	if x != nil {
+		return x.ClientCertificate
+	}
+	return nil
+}
+
+func (x *ImageLogin) GetClientKey() []byte {
+	if x != nil {
+		return x.ClientKey
+	}
+	return nil
+}
+
+func (x *ImageLogin) GetCa() []byte {
+	if x != nil {
+		return x.Ca
+	}
+	return nil
+}
+
+func (x *ImageLogin) GetRegistryConfig() []byte {
+	if x != nil {
+		return x.RegistryConfig
+	}
+	return nil
 }
 
 type ImageState struct {
@@ -273,15 +1065,20 @@ type ImageState struct {
 	Digest string `protobuf:"bytes,3,opt,name=digest,proto3" json:"digest,omitempty"`
 	// As stored.
 	Format string `protobuf:"bytes,4,opt,name=format,proto3" json:"format,omitempty"`
-	// What is being done, while the image is not ready.
-	Activity      string `protobuf:"bytes,5,opt,name=activity,proto3" json:"activity,omitempty"`
+	// What is being done, while the image is not ready. It holds no figure that moves.
+	Activity string         `protobuf:"bytes,5,opt,name=activity,proto3" json:"activity,omitempty"`
+	Progress *ImageProgress `protobuf:"bytes,6,opt,name=progress,proto3" json:"progress,omitempty"`
+	// Where the hypervisor keeps it.
+	Path string `protobuf:"bytes,7,opt,name=path,proto3" json:"path,omitempty"`
+	// Paths are within Image. With a refusal, nothing else is set and nothing is done.
+	Findings      *Findings `protobuf:"bytes,8,opt,name=findings,proto3" json:"findings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ImageState) Reset() {
 	*x = ImageState{}
-	mi := &file_drover_driver_v1_image_proto_msgTypes[4]
+	mi := &file_drover_driver_v1_image_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -293,7 +1090,7 @@ func (x *ImageState) String() string {
 func (*ImageState) ProtoMessage() {}
 
 func (x *ImageState) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_image_proto_msgTypes[4]
+	mi := &file_drover_driver_v1_image_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -306,7 +1103,7 @@ func (x *ImageState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageState.ProtoReflect.Descriptor instead.
 func (*ImageState) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{4}
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ImageState) GetId() string {
@@ -344,24 +1141,183 @@ func (x *ImageState) GetActivity() string {
 	return ""
 }
 
+func (x *ImageState) GetProgress() *ImageProgress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+func (x *ImageState) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *ImageState) GetFindings() *Findings {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+type ImageProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Stage ImageStage             `protobuf:"varint,1,opt,name=stage,proto3,enum=drover.driver.v1.ImageStage" json:"stage,omitempty"`
+	// Names this attempt.
+	Task             string `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
+	StartedUnix      int64  `protobuf:"varint,3,opt,name=started_unix,json=startedUnix,proto3" json:"started_unix,omitempty"`
+	TransferredBytes uint64 `protobuf:"varint,4,opt,name=transferred_bytes,json=transferredBytes,proto3" json:"transferred_bytes,omitempty"`
+	// Zero if it is not known.
+	TotalBytes     uint64 `protobuf:"varint,5,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	BytesPerSecond uint64 `protobuf:"varint,6,opt,name=bytes_per_second,json=bytesPerSecond,proto3" json:"bytes_per_second,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ImageProgress) Reset() {
+	*x = ImageProgress{}
+	mi := &file_drover_driver_v1_image_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageProgress) ProtoMessage() {}
+
+func (x *ImageProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_image_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageProgress.ProtoReflect.Descriptor instead.
+func (*ImageProgress) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_image_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ImageProgress) GetStage() ImageStage {
+	if x != nil {
+		return x.Stage
+	}
+	return ImageStage_IMAGE_STAGE_UNSPECIFIED
+}
+
+func (x *ImageProgress) GetTask() string {
+	if x != nil {
+		return x.Task
+	}
+	return ""
+}
+
+func (x *ImageProgress) GetStartedUnix() int64 {
+	if x != nil {
+		return x.StartedUnix
+	}
+	return 0
+}
+
+func (x *ImageProgress) GetTransferredBytes() uint64 {
+	if x != nil {
+		return x.TransferredBytes
+	}
+	return 0
+}
+
+func (x *ImageProgress) GetTotalBytes() uint64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
+}
+
+func (x *ImageProgress) GetBytesPerSecond() uint64 {
+	if x != nil {
+		return x.BytesPerSecond
+	}
+	return 0
+}
+
 var File_drover_driver_v1_image_proto protoreflect.FileDescriptor
 
 const file_drover_driver_v1_image_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/driver/v1/image.proto\x12\x10drover.driver.v1\x1a\x1cdrover/driver/v1/state.proto\"D\n" +
+	"\x1cdrover/driver/v1/image.proto\x12\x10drover.driver.v1\x1a\x1edrover/driver/v1/machine.proto\x1a\x1cdrover/driver/v1/state.proto\"D\n" +
 	"\x13PrepareImageRequest\x12-\n" +
 	"\x05image\x18\x01 \x01(\v2\x17.drover.driver.v1.ImageR\x05image\"J\n" +
 	"\x14PrepareImageResponse\x122\n" +
-	"\x05state\x18\x01 \x01(\v2\x1c.drover.driver.v1.ImageStateR\x05state\"\x8e\x01\n" +
+	"\x05state\x18\x01 \x01(\v2\x1c.drover.driver.v1.ImageStateR\x05state\"]\n" +
+	"\x12UploadImageRequest\x12-\n" +
+	"\x05image\x18\x01 \x01(\v2\x17.drover.driver.v1.ImageR\x05image\x12\x18\n" +
+	"\acontent\x18\x02 \x01(\fR\acontent\"\x15\n" +
+	"\x13UploadImageResponse\"\x13\n" +
+	"\x11ListImagesRequest\"D\n" +
+	"\x12ListImagesResponse\x12.\n" +
+	"\x04refs\x18\x01 \x03(\v2\x1a.drover.driver.v1.ImageRefR\x04refs\"F\n" +
+	"\x14ReleaseImagesRequest\x12.\n" +
+	"\x04refs\x18\x01 \x03(\v2\x1a.drover.driver.v1.ImageRefR\x04refs\"\x17\n" +
+	"\x15ReleaseImagesResponse\"\xbf\x04\n" +
 	"\x05Image\x12,\n" +
 	"\x03ref\x18\x01 \x01(\v2\x1a.drover.driver.v1.ImageRefR\x03ref\x12\x1a\n" +
 	"\abuiltin\x18\x02 \x01(\tH\x00R\abuiltin\x121\n" +
-	"\x04file\x18\x03 \x01(\v2\x1b.drover.driver.v1.ImageFileH\x00R\x04fileB\b\n" +
-	"\x06source\"S\n" +
+	"\x04file\x18\x03 \x01(\v2\x1b.drover.driver.v1.ImageFileH\x00R\x04file\x12=\n" +
+	"\bdownload\x18\x04 \x01(\v2\x1f.drover.driver.v1.ImageDownloadH\x00R\bdownload\x12=\n" +
+	"\bregistry\x18\x05 \x01(\v2\x1f.drover.driver.v1.ImageRegistryH\x00R\bregistry\x127\n" +
+	"\x06upload\x18\x06 \x01(\v2\x1d.drover.driver.v1.ImageUploadH\x00R\x06upload\x12\x16\n" +
+	"\x06format\x18\a \x01(\tR\x06format\x12\x1a\n" +
+	"\bchecksum\x18\b \x01(\tR\bchecksum\x128\n" +
+	"\astorage\x18\t \x01(\v2\x1e.drover.driver.v1.ImageStorageR\astorage\x125\n" +
+	"\x06policy\x18\n" +
+	" \x01(\v2\x1d.drover.driver.v1.ImagePolicyR\x06policy\x122\n" +
+	"\x05login\x18\v \x01(\v2\x1c.drover.driver.v1.ImageLoginR\x05login\x12\x1f\n" +
+	"\vhost_access\x18\f \x01(\bR\n" +
+	"hostAccessB\b\n" +
+	"\x06source\"B\n" +
 	"\tImageFile\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
-	"\x06format\x18\x02 \x01(\tR\x06format\x12\x1a\n" +
-	"\bchecksum\x18\x03 \x01(\tR\bchecksum\"\x87\x01\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12!\n" +
+	"\ffallback_url\x18\x02 \x01(\tR\vfallbackUrl\"M\n" +
+	"\rImageDownload\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12*\n" +
+	"\x11checksum_list_url\x18\x02 \x01(\tR\x0fchecksumListUrl\"-\n" +
+	"\rImageRegistry\x12\x1c\n" +
+	"\treference\x18\x01 \x01(\tR\treference\"\r\n" +
+	"\vImageUpload\"\xa2\x01\n" +
+	"\fImageStorage\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\tR\x06format\x12$\n" +
+	"\x0eformat_is_hint\x18\x02 \x01(\bR\fformatIsHint\x12\x1a\n" +
+	"\bcompress\x18\x03 \x01(\bR\bcompress\x12$\n" +
+	"\rpreallocation\x18\x04 \x01(\tR\rpreallocation\x12\x12\n" +
+	"\x04pool\x18\x05 \x01(\tR\x04pool\"\xea\x01\n" +
+	"\vImagePolicy\x12\x18\n" +
+	"\aoffline\x18\x01 \x01(\bR\aoffline\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x02 \x01(\x04R\ttimeoutMs\x12.\n" +
+	"\x13download_timeout_ms\x18\x03 \x01(\x04R\x11downloadTimeoutMs\x12\x18\n" +
+	"\aretries\x18\x04 \x01(\rR\aretries\x12\x1a\n" +
+	"\brevision\x18\x05 \x01(\tR\brevision\x12\x14\n" +
+	"\x05force\x18\x06 \x01(\bR\x05force\x12&\n" +
+	"\x0fonly_if_changed\x18\a \x01(\bR\ronlyIfChanged\"\x94\x02\n" +
+	"\n" +
+	"ImageLogin\x12C\n" +
+	"\aheaders\x18\x01 \x03(\v2).drover.driver.v1.ImageLogin.HeadersEntryR\aheaders\x12-\n" +
+	"\x12client_certificate\x18\x02 \x01(\fR\x11clientCertificate\x12\x1d\n" +
+	"\n" +
+	"client_key\x18\x03 \x01(\fR\tclientKey\x12\x0e\n" +
+	"\x02ca\x18\x04 \x01(\fR\x02ca\x12'\n" +
+	"\x0fregistry_config\x18\x05 \x01(\fR\x0eregistryConfig\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x02\n" +
 	"\n" +
 	"ImageState\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
@@ -369,9 +1325,31 @@ const file_drover_driver_v1_image_proto_rawDesc = "" +
 	"size_bytes\x18\x02 \x01(\x04R\tsizeBytes\x12\x16\n" +
 	"\x06digest\x18\x03 \x01(\tR\x06digest\x12\x16\n" +
 	"\x06format\x18\x04 \x01(\tR\x06format\x12\x1a\n" +
-	"\bactivity\x18\x05 \x01(\tR\bactivity2m\n" +
+	"\bactivity\x18\x05 \x01(\tR\bactivity\x12;\n" +
+	"\bprogress\x18\x06 \x01(\v2\x1f.drover.driver.v1.ImageProgressR\bprogress\x12\x12\n" +
+	"\x04path\x18\a \x01(\tR\x04path\x126\n" +
+	"\bfindings\x18\b \x01(\v2\x1a.drover.driver.v1.FindingsR\bfindings\"\xf2\x01\n" +
+	"\rImageProgress\x122\n" +
+	"\x05stage\x18\x01 \x01(\x0e2\x1c.drover.driver.v1.ImageStageR\x05stage\x12\x12\n" +
+	"\x04task\x18\x02 \x01(\tR\x04task\x12!\n" +
+	"\fstarted_unix\x18\x03 \x01(\x03R\vstartedUnix\x12+\n" +
+	"\x11transferred_bytes\x18\x04 \x01(\x04R\x10transferredBytes\x12\x1f\n" +
+	"\vtotal_bytes\x18\x05 \x01(\x04R\n" +
+	"totalBytes\x12(\n" +
+	"\x10bytes_per_second\x18\x06 \x01(\x04R\x0ebytesPerSecond*\x98\x01\n" +
+	"\n" +
+	"ImageStage\x12\x1b\n" +
+	"\x17IMAGE_STAGE_UNSPECIFIED\x10\x00\x12\x1b\n" +
+	"\x17IMAGE_STAGE_DOWNLOADING\x10\x01\x12\x17\n" +
+	"\x13IMAGE_STAGE_READING\x10\x02\x12\x1a\n" +
+	"\x16IMAGE_STAGE_CONVERTING\x10\x03\x12\x1b\n" +
+	"\x17IMAGE_STAGE_COMPRESSING\x10\x042\x86\x03\n" +
 	"\fImageService\x12]\n" +
-	"\fPrepareImage\x12%.drover.driver.v1.PrepareImageRequest\x1a&.drover.driver.v1.PrepareImageResponseB=Z;github.com/drover-vm/drover/proto/drover/driver/v1;driverv1b\x06proto3"
+	"\fPrepareImage\x12%.drover.driver.v1.PrepareImageRequest\x1a&.drover.driver.v1.PrepareImageResponse\x12\\\n" +
+	"\vUploadImage\x12$.drover.driver.v1.UploadImageRequest\x1a%.drover.driver.v1.UploadImageResponse(\x01\x12W\n" +
+	"\n" +
+	"ListImages\x12#.drover.driver.v1.ListImagesRequest\x1a$.drover.driver.v1.ListImagesResponse\x12`\n" +
+	"\rReleaseImages\x12&.drover.driver.v1.ReleaseImagesRequest\x1a'.drover.driver.v1.ReleaseImagesResponseB=Z;github.com/drover-vm/drover/proto/drover/driver/v1;driverv1b\x06proto3"
 
 var (
 	file_drover_driver_v1_image_proto_rawDescOnce sync.Once
@@ -385,27 +1363,63 @@ func file_drover_driver_v1_image_proto_rawDescGZIP() []byte {
 	return file_drover_driver_v1_image_proto_rawDescData
 }
 
-var file_drover_driver_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_drover_driver_v1_image_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_drover_driver_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_drover_driver_v1_image_proto_goTypes = []any{
-	(*PrepareImageRequest)(nil),  // 0: drover.driver.v1.PrepareImageRequest
-	(*PrepareImageResponse)(nil), // 1: drover.driver.v1.PrepareImageResponse
-	(*Image)(nil),                // 2: drover.driver.v1.Image
-	(*ImageFile)(nil),            // 3: drover.driver.v1.ImageFile
-	(*ImageState)(nil),           // 4: drover.driver.v1.ImageState
-	(*ImageRef)(nil),             // 5: drover.driver.v1.ImageRef
+	(ImageStage)(0),               // 0: drover.driver.v1.ImageStage
+	(*PrepareImageRequest)(nil),   // 1: drover.driver.v1.PrepareImageRequest
+	(*PrepareImageResponse)(nil),  // 2: drover.driver.v1.PrepareImageResponse
+	(*UploadImageRequest)(nil),    // 3: drover.driver.v1.UploadImageRequest
+	(*UploadImageResponse)(nil),   // 4: drover.driver.v1.UploadImageResponse
+	(*ListImagesRequest)(nil),     // 5: drover.driver.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),    // 6: drover.driver.v1.ListImagesResponse
+	(*ReleaseImagesRequest)(nil),  // 7: drover.driver.v1.ReleaseImagesRequest
+	(*ReleaseImagesResponse)(nil), // 8: drover.driver.v1.ReleaseImagesResponse
+	(*Image)(nil),                 // 9: drover.driver.v1.Image
+	(*ImageFile)(nil),             // 10: drover.driver.v1.ImageFile
+	(*ImageDownload)(nil),         // 11: drover.driver.v1.ImageDownload
+	(*ImageRegistry)(nil),         // 12: drover.driver.v1.ImageRegistry
+	(*ImageUpload)(nil),           // 13: drover.driver.v1.ImageUpload
+	(*ImageStorage)(nil),          // 14: drover.driver.v1.ImageStorage
+	(*ImagePolicy)(nil),           // 15: drover.driver.v1.ImagePolicy
+	(*ImageLogin)(nil),            // 16: drover.driver.v1.ImageLogin
+	(*ImageState)(nil),            // 17: drover.driver.v1.ImageState
+	(*ImageProgress)(nil),         // 18: drover.driver.v1.ImageProgress
+	nil,                           // 19: drover.driver.v1.ImageLogin.HeadersEntry
+	(*ImageRef)(nil),              // 20: drover.driver.v1.ImageRef
+	(*Findings)(nil),              // 21: drover.driver.v1.Findings
 }
 var file_drover_driver_v1_image_proto_depIdxs = []int32{
-	2, // 0: drover.driver.v1.PrepareImageRequest.image:type_name -> drover.driver.v1.Image
-	4, // 1: drover.driver.v1.PrepareImageResponse.state:type_name -> drover.driver.v1.ImageState
-	5, // 2: drover.driver.v1.Image.ref:type_name -> drover.driver.v1.ImageRef
-	3, // 3: drover.driver.v1.Image.file:type_name -> drover.driver.v1.ImageFile
-	0, // 4: drover.driver.v1.ImageService.PrepareImage:input_type -> drover.driver.v1.PrepareImageRequest
-	1, // 5: drover.driver.v1.ImageService.PrepareImage:output_type -> drover.driver.v1.PrepareImageResponse
-	5, // [5:6] is the sub-list for method output_type
-	4, // [4:5] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	9,  // 0: drover.driver.v1.PrepareImageRequest.image:type_name -> drover.driver.v1.Image
+	17, // 1: drover.driver.v1.PrepareImageResponse.state:type_name -> drover.driver.v1.ImageState
+	9,  // 2: drover.driver.v1.UploadImageRequest.image:type_name -> drover.driver.v1.Image
+	20, // 3: drover.driver.v1.ListImagesResponse.refs:type_name -> drover.driver.v1.ImageRef
+	20, // 4: drover.driver.v1.ReleaseImagesRequest.refs:type_name -> drover.driver.v1.ImageRef
+	20, // 5: drover.driver.v1.Image.ref:type_name -> drover.driver.v1.ImageRef
+	10, // 6: drover.driver.v1.Image.file:type_name -> drover.driver.v1.ImageFile
+	11, // 7: drover.driver.v1.Image.download:type_name -> drover.driver.v1.ImageDownload
+	12, // 8: drover.driver.v1.Image.registry:type_name -> drover.driver.v1.ImageRegistry
+	13, // 9: drover.driver.v1.Image.upload:type_name -> drover.driver.v1.ImageUpload
+	14, // 10: drover.driver.v1.Image.storage:type_name -> drover.driver.v1.ImageStorage
+	15, // 11: drover.driver.v1.Image.policy:type_name -> drover.driver.v1.ImagePolicy
+	16, // 12: drover.driver.v1.Image.login:type_name -> drover.driver.v1.ImageLogin
+	19, // 13: drover.driver.v1.ImageLogin.headers:type_name -> drover.driver.v1.ImageLogin.HeadersEntry
+	18, // 14: drover.driver.v1.ImageState.progress:type_name -> drover.driver.v1.ImageProgress
+	21, // 15: drover.driver.v1.ImageState.findings:type_name -> drover.driver.v1.Findings
+	0,  // 16: drover.driver.v1.ImageProgress.stage:type_name -> drover.driver.v1.ImageStage
+	1,  // 17: drover.driver.v1.ImageService.PrepareImage:input_type -> drover.driver.v1.PrepareImageRequest
+	3,  // 18: drover.driver.v1.ImageService.UploadImage:input_type -> drover.driver.v1.UploadImageRequest
+	5,  // 19: drover.driver.v1.ImageService.ListImages:input_type -> drover.driver.v1.ListImagesRequest
+	7,  // 20: drover.driver.v1.ImageService.ReleaseImages:input_type -> drover.driver.v1.ReleaseImagesRequest
+	2,  // 21: drover.driver.v1.ImageService.PrepareImage:output_type -> drover.driver.v1.PrepareImageResponse
+	4,  // 22: drover.driver.v1.ImageService.UploadImage:output_type -> drover.driver.v1.UploadImageResponse
+	6,  // 23: drover.driver.v1.ImageService.ListImages:output_type -> drover.driver.v1.ListImagesResponse
+	8,  // 24: drover.driver.v1.ImageService.ReleaseImages:output_type -> drover.driver.v1.ReleaseImagesResponse
+	21, // [21:25] is the sub-list for method output_type
+	17, // [17:21] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_drover_driver_v1_image_proto_init() }
@@ -413,23 +1427,28 @@ func file_drover_driver_v1_image_proto_init() {
 	if File_drover_driver_v1_image_proto != nil {
 		return
 	}
+	file_drover_driver_v1_machine_proto_init()
 	file_drover_driver_v1_state_proto_init()
-	file_drover_driver_v1_image_proto_msgTypes[2].OneofWrappers = []any{
+	file_drover_driver_v1_image_proto_msgTypes[8].OneofWrappers = []any{
 		(*Image_Builtin)(nil),
 		(*Image_File)(nil),
+		(*Image_Download)(nil),
+		(*Image_Registry)(nil),
+		(*Image_Upload)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_driver_v1_image_proto_rawDesc), len(file_drover_driver_v1_image_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   5,
+			NumEnums:      1,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_drover_driver_v1_image_proto_goTypes,
 		DependencyIndexes: file_drover_driver_v1_image_proto_depIdxs,
+		EnumInfos:         file_drover_driver_v1_image_proto_enumTypes,
 		MessageInfos:      file_drover_driver_v1_image_proto_msgTypes,
 	}.Build()
 	File_drover_driver_v1_image_proto = out.File

@@ -19,7 +19,10 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ImageService_PrepareImage_FullMethodName = "/drover.driver.v1.ImageService/PrepareImage"
+	ImageService_PrepareImage_FullMethodName  = "/drover.driver.v1.ImageService/PrepareImage"
+	ImageService_UploadImage_FullMethodName   = "/drover.driver.v1.ImageService/UploadImage"
+	ImageService_ListImages_FullMethodName    = "/drover.driver.v1.ImageService/ListImages"
+	ImageService_ReleaseImages_FullMethodName = "/drover.driver.v1.ImageService/ReleaseImages"
 )
 
 // ImageServiceClient is the client API for ImageService service.
@@ -31,6 +34,12 @@ type ImageServiceClient interface {
 	// PrepareImage begins to bring an image onto the hypervisor, if that is needed, and returns at once.
 	// The watch says when to ask again.
 	PrepareImage(ctx context.Context, in *PrepareImageRequest, opts ...grpc.CallOption) (*PrepareImageResponse, error)
+	// UploadImage takes the content of an image whose source is an upload, and returns once it is prepared.
+	UploadImage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadImageRequest, UploadImageResponse], error)
+	// ListImages names every object for which an image is kept or being prepared.
+	ListImages(ctx context.Context, in *ListImagesRequest, opts ...grpc.CallOption) (*ListImagesResponse, error)
+	// ReleaseImages forgets these objects, and then removes all content that no object and no VM needs.
+	ReleaseImages(ctx context.Context, in *ReleaseImagesRequest, opts ...grpc.CallOption) (*ReleaseImagesResponse, error)
 }
 
 type imageServiceClient struct {
@@ -51,6 +60,39 @@ func (c *imageServiceClient) PrepareImage(ctx context.Context, in *PrepareImageR
 	return out, nil
 }
 
+func (c *imageServiceClient) UploadImage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadImageRequest, UploadImageResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ImageService_ServiceDesc.Streams[0], ImageService_UploadImage_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[UploadImageRequest, UploadImageResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ImageService_UploadImageClient = grpc.ClientStreamingClient[UploadImageRequest, UploadImageResponse]
+
+func (c *imageServiceClient) ListImages(ctx context.Context, in *ListImagesRequest, opts ...grpc.CallOption) (*ListImagesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListImagesResponse)
+	err := c.cc.Invoke(ctx, ImageService_ListImages_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *imageServiceClient) ReleaseImages(ctx context.Context, in *ReleaseImagesRequest, opts ...grpc.CallOption) (*ReleaseImagesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseImagesResponse)
+	err := c.cc.Invoke(ctx, ImageService_ReleaseImages_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ImageServiceServer is the server API for ImageService service.
 // All implementations must embed UnimplementedImageServiceServer
 // for forward compatibility.
@@ -60,6 +102,12 @@ type ImageServiceServer interface {
 	// PrepareImage begins to bring an image onto the hypervisor, if that is needed, and returns at once.
 	// The watch says when to ask again.
 	PrepareImage(context.Context, *PrepareImageRequest) (*PrepareImageResponse, error)
+	// UploadImage takes the content of an image whose source is an upload, and returns once it is prepared.
+	UploadImage(grpc.ClientStreamingServer[UploadImageRequest, UploadImageResponse]) error
+	// ListImages names every object for which an image is kept or being prepared.
+	ListImages(context.Context, *ListImagesRequest) (*ListImagesResponse, error)
+	// ReleaseImages forgets these objects, and then removes all content that no object and no VM needs.
+	ReleaseImages(context.Context, *ReleaseImagesRequest) (*ReleaseImagesResponse, error)
 	mustEmbedUnimplementedImageServiceServer()
 }
 
@@ -72,6 +120,15 @@ type UnimplementedImageServiceServer struct{}
 
 func (UnimplementedImageServiceServer) PrepareImage(context.Context, *PrepareImageRequest) (*PrepareImageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method PrepareImage not implemented")
+}
+func (UnimplementedImageServiceServer) UploadImage(grpc.ClientStreamingServer[UploadImageRequest, UploadImageResponse]) error {
+	return status.Error(codes.Unimplemented, "method UploadImage not implemented")
+}
+func (UnimplementedImageServiceServer) ListImages(context.Context, *ListImagesRequest) (*ListImagesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListImages not implemented")
+}
+func (UnimplementedImageServiceServer) ReleaseImages(context.Context, *ReleaseImagesRequest) (*ReleaseImagesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReleaseImages not implemented")
 }
 func (UnimplementedImageServiceServer) mustEmbedUnimplementedImageServiceServer() {}
 func (UnimplementedImageServiceServer) testEmbeddedByValue()                      {}
@@ -112,6 +169,49 @@ func _ImageService_PrepareImage_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ImageService_UploadImage_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(ImageServiceServer).UploadImage(&grpc.GenericServerStream[UploadImageRequest, UploadImageResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ImageService_UploadImageServer = grpc.ClientStreamingServer[UploadImageRequest, UploadImageResponse]
+
+func _ImageService_ListImages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListImagesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ImageServiceServer).ListImages(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ImageService_ListImages_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ImageServiceServer).ListImages(ctx, req.(*ListImagesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ImageService_ReleaseImages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseImagesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ImageServiceServer).ReleaseImages(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ImageService_ReleaseImages_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ImageServiceServer).ReleaseImages(ctx, req.(*ReleaseImagesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ImageService_ServiceDesc is the grpc.ServiceDesc for ImageService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -123,7 +223,21 @@ var ImageService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "PrepareImage",
 			Handler:    _ImageService_PrepareImage_Handler,
 		},
+		{
+			MethodName: "ListImages",
+			Handler:    _ImageService_ListImages_Handler,
+		},
+		{
+			MethodName: "ReleaseImages",
+			Handler:    _ImageService_ReleaseImages_Handler,
+		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "UploadImage",
+			Handler:       _ImageService_UploadImage_Handler,
+			ClientStreams: true,
+		},
+	},
 	Metadata: "drover/driver/v1/image.proto",
 }

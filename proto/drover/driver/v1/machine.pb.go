@@ -147,7 +147,22 @@ type Machine struct {
 	CloudInit *CloudInit `protobuf:"bytes,7,opt,name=cloud_init,json=cloudInit,proto3" json:"cloud_init,omitempty"`
 	Tuning    *Tuning    `protobuf:"bytes,8,opt,name=tuning,proto3" json:"tuning,omitempty"`
 	// The VM's owner is trusted with the hypervisor's host: the guest may reach it, and any of its ports may be used.
-	HostAccess    bool `protobuf:"varint,9,opt,name=host_access,json=hostAccess,proto3" json:"host_access,omitempty"`
+	HostAccess bool      `protobuf:"varint,9,opt,name=host_access,json=hostAccess,proto3" json:"host_access,omitempty"`
+	Platform   *Platform `protobuf:"bytes,10,opt,name=platform,proto3" json:"platform,omitempty"`
+	Limits     *Limits   `protobuf:"bytes,11,opt,name=limits,proto3" json:"limits,omitempty"`
+	Cdroms     []*Cdrom  `protobuf:"bytes,12,rep,name=cdroms,proto3" json:"cdroms,omitempty"`
+	// Empty is the boot disk and then the CD drives.
+	BootOrder []BootDevice `protobuf:"varint,13,rep,packed,name=boot_order,json=bootOrder,proto3,enum=drover.driver.v1.BootDevice" json:"boot_order,omitempty"`
+	// Names under which the Provider offers devices of its host. A name that is repeated asks for one more.
+	HostDevices []string `protobuf:"bytes,14,rep,name=host_devices,json=hostDevices,proto3" json:"host_devices,omitempty"`
+	Gpus        *Gpus    `protobuf:"bytes,15,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	// An Ignition config, to be delivered byte for byte.
+	Ignition []byte   `protobuf:"bytes,16,opt,name=ignition,proto3" json:"ignition,omitempty"`
+	Tags     []string `protobuf:"bytes,17,rep,name=tags,proto3" json:"tags,omitempty"`
+	// Settings in a hypervisor's own words. A driver lists those that are not its own as hints.
+	ExtraConfig map[string]string `protobuf:"bytes,18,rep,name=extra_config,json=extraConfig,proto3" json:"extra_config,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The guest needs the devices and clock that suit Windows. Read only when the VM is created.
+	Windows       bool `protobuf:"varint,19,opt,name=windows,proto3" json:"windows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -245,6 +260,76 @@ func (x *Machine) GetHostAccess() bool {
 	return false
 }
 
+func (x *Machine) GetPlatform() *Platform {
+	if x != nil {
+		return x.Platform
+	}
+	return nil
+}
+
+func (x *Machine) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *Machine) GetCdroms() []*Cdrom {
+	if x != nil {
+		return x.Cdroms
+	}
+	return nil
+}
+
+func (x *Machine) GetBootOrder() []BootDevice {
+	if x != nil {
+		return x.BootOrder
+	}
+	return nil
+}
+
+func (x *Machine) GetHostDevices() []string {
+	if x != nil {
+		return x.HostDevices
+	}
+	return nil
+}
+
+func (x *Machine) GetGpus() *Gpus {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *Machine) GetIgnition() []byte {
+	if x != nil {
+		return x.Ignition
+	}
+	return nil
+}
+
+func (x *Machine) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *Machine) GetExtraConfig() map[string]string {
+	if x != nil {
+		return x.ExtraConfig
+	}
+	return nil
+}
+
+func (x *Machine) GetWindows() bool {
+	if x != nil {
+		return x.Windows
+	}
+	return false
+}
+
 // Volume is a disk. One that leaves a Machine is detached, and keeps its data until its owner's VM is deleted.
 type Volume struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -257,7 +342,18 @@ type Volume struct {
 	// ImageState.id of the first content; blank if empty. Read only when the volume is created.
 	ImageId string `protobuf:"bytes,4,opt,name=image_id,json=imageId,proto3" json:"image_id,omitempty"`
 	// What the user calls that image. Read only when the volume is created, and reported back in State.
-	ImageName     string `protobuf:"bytes,5,opt,name=image_name,json=imageName,proto3" json:"image_name,omitempty"`
+	ImageName  string     `protobuf:"bytes,5,opt,name=image_name,json=imageName,proto3" json:"image_name,omitempty"`
+	Allocation Allocation `protobuf:"varint,6,opt,name=allocation,proto3,enum=drover.driver.v1.Allocation" json:"allocation,omitempty"`
+	Medium     Medium     `protobuf:"varint,7,opt,name=medium,proto3,enum=drover.driver.v1.Medium" json:"medium,omitempty"`
+	// Most operations per second; zero for no limit.
+	Iops uint32 `protobuf:"varint,8,opt,name=iops,proto3" json:"iops,omitempty"`
+	// It may grow while the VM runs.
+	GrowOnline   bool   `protobuf:"varint,9,opt,name=grow_online,json=growOnline,proto3" json:"grow_online,omitempty"`
+	StorageClass string `protobuf:"bytes,10,opt,name=storage_class,json=storageClass,proto3" json:"storage_class,omitempty"`
+	// Unset for the bus that suits the guest.
+	Scsi *Scsi `protobuf:"bytes,11,opt,name=scsi,proto3" json:"scsi,omitempty"`
+	// Who keeps the key that it is encrypted with: standard, hardware or external. Empty for no encryption.
+	KeyProvider   string `protobuf:"bytes,12,opt,name=key_provider,json=keyProvider,proto3" json:"key_provider,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -323,6 +419,55 @@ func (x *Volume) GetImageId() string {
 func (x *Volume) GetImageName() string {
 	if x != nil {
 		return x.ImageName
+	}
+	return ""
+}
+
+func (x *Volume) GetAllocation() Allocation {
+	if x != nil {
+		return x.Allocation
+	}
+	return Allocation_ALLOCATION_UNSPECIFIED
+}
+
+func (x *Volume) GetMedium() Medium {
+	if x != nil {
+		return x.Medium
+	}
+	return Medium_MEDIUM_UNSPECIFIED
+}
+
+func (x *Volume) GetIops() uint32 {
+	if x != nil {
+		return x.Iops
+	}
+	return 0
+}
+
+func (x *Volume) GetGrowOnline() bool {
+	if x != nil {
+		return x.GrowOnline
+	}
+	return false
+}
+
+func (x *Volume) GetStorageClass() string {
+	if x != nil {
+		return x.StorageClass
+	}
+	return ""
+}
+
+func (x *Volume) GetScsi() *Scsi {
+	if x != nil {
+		return x.Scsi
+	}
+	return nil
+}
+
+func (x *Volume) GetKeyProvider() string {
+	if x != nil {
+		return x.KeyProvider
 	}
 	return ""
 }
@@ -458,12 +603,13 @@ func (x *PortForward) GetGuestPort() uint32 {
 	return 0
 }
 
-// CloudInit holds the three documents of a NoCloud seed, to be delivered byte for byte.
+// CloudInit holds the documents of a NoCloud seed, to be delivered byte for byte.
 type CloudInit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	UserData      []byte                 `protobuf:"bytes,1,opt,name=user_data,json=userData,proto3" json:"user_data,omitempty"`
 	MetaData      []byte                 `protobuf:"bytes,2,opt,name=meta_data,json=metaData,proto3" json:"meta_data,omitempty"`
 	NetworkConfig []byte                 `protobuf:"bytes,3,opt,name=network_config,json=networkConfig,proto3" json:"network_config,omitempty"`
+	VendorData    []byte                 `protobuf:"bytes,4,opt,name=vendor_data,json=vendorData,proto3" json:"vendor_data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -515,6 +661,13 @@ func (x *CloudInit) GetMetaData() []byte {
 func (x *CloudInit) GetNetworkConfig() []byte {
 	if x != nil {
 		return x.NetworkConfig
+	}
+	return nil
+}
+
+func (x *CloudInit) GetVendorData() []byte {
+	if x != nil {
+		return x.VendorData
 	}
 	return nil
 }
@@ -696,11 +849,11 @@ var File_drover_driver_v1_machine_proto protoreflect.FileDescriptor
 
 const file_drover_driver_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x1edrover/driver/v1/machine.proto\x12\x10drover.driver.v1\"I\n" +
+	"\x1edrover/driver/v1/machine.proto\x12\x10drover.driver.v1\x1a\x1fdrover/driver/v1/hardware.proto\"I\n" +
 	"\x05Owner\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"\xf8\x02\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xf8\x06\n" +
 	"\aMachine\x12-\n" +
 	"\x05owner\x18\x01 \x01(\v2\x17.drover.driver.v1.OwnerR\x05owner\x12!\n" +
 	"\fdisplay_name\x18\x02 \x01(\tR\vdisplayName\x12\x12\n" +
@@ -713,7 +866,22 @@ const file_drover_driver_v1_machine_proto_rawDesc = "" +
 	"cloud_init\x18\a \x01(\v2\x1b.drover.driver.v1.CloudInitR\tcloudInit\x120\n" +
 	"\x06tuning\x18\b \x01(\v2\x18.drover.driver.v1.TuningR\x06tuning\x12\x1f\n" +
 	"\vhost_access\x18\t \x01(\bR\n" +
-	"hostAccess\"\x85\x01\n" +
+	"hostAccess\x126\n" +
+	"\bplatform\x18\n" +
+	" \x01(\v2\x1a.drover.driver.v1.PlatformR\bplatform\x120\n" +
+	"\x06limits\x18\v \x01(\v2\x18.drover.driver.v1.LimitsR\x06limits\x12/\n" +
+	"\x06cdroms\x18\f \x03(\v2\x17.drover.driver.v1.CdromR\x06cdroms\x12;\n" +
+	"\n" +
+	"boot_order\x18\r \x03(\x0e2\x1c.drover.driver.v1.BootDeviceR\tbootOrder\x12!\n" +
+	"\fhost_devices\x18\x0e \x03(\tR\vhostDevices\x12*\n" +
+	"\x04gpus\x18\x0f \x01(\v2\x16.drover.driver.v1.GpusR\x04gpus\x12\x1a\n" +
+	"\bignition\x18\x10 \x01(\fR\bignition\x12\x12\n" +
+	"\x04tags\x18\x11 \x03(\tR\x04tags\x12M\n" +
+	"\fextra_config\x18\x12 \x03(\v2*.drover.driver.v1.Machine.ExtraConfigEntryR\vextraConfig\x12\x18\n" +
+	"\awindows\x18\x13 \x01(\bR\awindows\x1a>\n" +
+	"\x10ExtraConfigEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9e\x03\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
@@ -721,7 +889,18 @@ const file_drover_driver_v1_machine_proto_rawDesc = "" +
 	"size_bytes\x18\x03 \x01(\x04R\tsizeBytes\x12\x19\n" +
 	"\bimage_id\x18\x04 \x01(\tR\aimageId\x12\x1d\n" +
 	"\n" +
-	"image_name\x18\x05 \x01(\tR\timageName\"f\n" +
+	"image_name\x18\x05 \x01(\tR\timageName\x12<\n" +
+	"\n" +
+	"allocation\x18\x06 \x01(\x0e2\x1c.drover.driver.v1.AllocationR\n" +
+	"allocation\x120\n" +
+	"\x06medium\x18\a \x01(\x0e2\x18.drover.driver.v1.MediumR\x06medium\x12\x12\n" +
+	"\x04iops\x18\b \x01(\rR\x04iops\x12\x1f\n" +
+	"\vgrow_online\x18\t \x01(\bR\n" +
+	"growOnline\x12#\n" +
+	"\rstorage_class\x18\n" +
+	" \x01(\tR\fstorageClass\x12*\n" +
+	"\x04scsi\x18\v \x01(\v2\x16.drover.driver.v1.ScsiR\x04scsi\x12!\n" +
+	"\fkey_provider\x18\f \x01(\tR\vkeyProvider\"f\n" +
 	"\x03Nic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03mac\x18\x02 \x01(\tR\x03mac\x129\n" +
@@ -731,11 +910,13 @@ const file_drover_driver_v1_machine_proto_rawDesc = "" +
 	"\ahost_ip\x18\x02 \x01(\tR\x06hostIp\x12\x1b\n" +
 	"\thost_port\x18\x03 \x01(\rR\bhostPort\x12\x1d\n" +
 	"\n" +
-	"guest_port\x18\x04 \x01(\rR\tguestPort\"l\n" +
+	"guest_port\x18\x04 \x01(\rR\tguestPort\"\x8d\x01\n" +
 	"\tCloudInit\x12\x1b\n" +
 	"\tuser_data\x18\x01 \x01(\fR\buserData\x12\x1b\n" +
 	"\tmeta_data\x18\x02 \x01(\fR\bmetaData\x12%\n" +
-	"\x0enetwork_config\x18\x03 \x01(\fR\rnetworkConfig\"\x83\x01\n" +
+	"\x0enetwork_config\x18\x03 \x01(\fR\rnetworkConfig\x12\x1f\n" +
+	"\vvendor_data\x18\x04 \x01(\fR\n" +
+	"vendorData\"\x83\x01\n" +
 	"\x06Tuning\x12/\n" +
 	"\x13latency_sensitivity\x18\x01 \x01(\tR\x12latencySensitivity\x12'\n" +
 	"\x0fhyper_threading\x18\x02 \x01(\tR\x0ehyperThreading\x12\x1f\n" +
@@ -765,7 +946,7 @@ func file_drover_driver_v1_machine_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_driver_v1_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_driver_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_drover_driver_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_drover_driver_v1_machine_proto_goTypes = []any{
 	(Protocol)(0),       // 0: drover.driver.v1.Protocol
 	(*Owner)(nil),       // 1: drover.driver.v1.Owner
@@ -777,22 +958,40 @@ var file_drover_driver_v1_machine_proto_goTypes = []any{
 	(*Tuning)(nil),      // 7: drover.driver.v1.Tuning
 	(*Findings)(nil),    // 8: drover.driver.v1.Findings
 	(*Finding)(nil),     // 9: drover.driver.v1.Finding
+	nil,                 // 10: drover.driver.v1.Machine.ExtraConfigEntry
+	(*Platform)(nil),    // 11: drover.driver.v1.Platform
+	(*Limits)(nil),      // 12: drover.driver.v1.Limits
+	(*Cdrom)(nil),       // 13: drover.driver.v1.Cdrom
+	(BootDevice)(0),     // 14: drover.driver.v1.BootDevice
+	(*Gpus)(nil),        // 15: drover.driver.v1.Gpus
+	(Allocation)(0),     // 16: drover.driver.v1.Allocation
+	(Medium)(0),         // 17: drover.driver.v1.Medium
+	(*Scsi)(nil),        // 18: drover.driver.v1.Scsi
 }
 var file_drover_driver_v1_machine_proto_depIdxs = []int32{
-	1, // 0: drover.driver.v1.Machine.owner:type_name -> drover.driver.v1.Owner
-	3, // 1: drover.driver.v1.Machine.disks:type_name -> drover.driver.v1.Volume
-	4, // 2: drover.driver.v1.Machine.nics:type_name -> drover.driver.v1.Nic
-	6, // 3: drover.driver.v1.Machine.cloud_init:type_name -> drover.driver.v1.CloudInit
-	7, // 4: drover.driver.v1.Machine.tuning:type_name -> drover.driver.v1.Tuning
-	5, // 5: drover.driver.v1.Nic.forwards:type_name -> drover.driver.v1.PortForward
-	0, // 6: drover.driver.v1.PortForward.protocol:type_name -> drover.driver.v1.Protocol
-	9, // 7: drover.driver.v1.Findings.refusals:type_name -> drover.driver.v1.Finding
-	9, // 8: drover.driver.v1.Findings.hints:type_name -> drover.driver.v1.Finding
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	1,  // 0: drover.driver.v1.Machine.owner:type_name -> drover.driver.v1.Owner
+	3,  // 1: drover.driver.v1.Machine.disks:type_name -> drover.driver.v1.Volume
+	4,  // 2: drover.driver.v1.Machine.nics:type_name -> drover.driver.v1.Nic
+	6,  // 3: drover.driver.v1.Machine.cloud_init:type_name -> drover.driver.v1.CloudInit
+	7,  // 4: drover.driver.v1.Machine.tuning:type_name -> drover.driver.v1.Tuning
+	11, // 5: drover.driver.v1.Machine.platform:type_name -> drover.driver.v1.Platform
+	12, // 6: drover.driver.v1.Machine.limits:type_name -> drover.driver.v1.Limits
+	13, // 7: drover.driver.v1.Machine.cdroms:type_name -> drover.driver.v1.Cdrom
+	14, // 8: drover.driver.v1.Machine.boot_order:type_name -> drover.driver.v1.BootDevice
+	15, // 9: drover.driver.v1.Machine.gpus:type_name -> drover.driver.v1.Gpus
+	10, // 10: drover.driver.v1.Machine.extra_config:type_name -> drover.driver.v1.Machine.ExtraConfigEntry
+	16, // 11: drover.driver.v1.Volume.allocation:type_name -> drover.driver.v1.Allocation
+	17, // 12: drover.driver.v1.Volume.medium:type_name -> drover.driver.v1.Medium
+	18, // 13: drover.driver.v1.Volume.scsi:type_name -> drover.driver.v1.Scsi
+	5,  // 14: drover.driver.v1.Nic.forwards:type_name -> drover.driver.v1.PortForward
+	0,  // 15: drover.driver.v1.PortForward.protocol:type_name -> drover.driver.v1.Protocol
+	9,  // 16: drover.driver.v1.Findings.refusals:type_name -> drover.driver.v1.Finding
+	9,  // 17: drover.driver.v1.Findings.hints:type_name -> drover.driver.v1.Finding
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_drover_driver_v1_machine_proto_init() }
@@ -800,13 +999,14 @@ func file_drover_driver_v1_machine_proto_init() {
 	if File_drover_driver_v1_machine_proto != nil {
 		return
 	}
+	file_drover_driver_v1_hardware_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_driver_v1_machine_proto_rawDesc), len(file_drover_driver_v1_machine_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -188,7 +188,7 @@ type State struct {
 	PowerCause string `protobuf:"bytes,4,opt,name=power_cause,json=powerCause,proto3" json:"power_cause,omitempty"`
 	// Different for each power-on; empty while off.
 	BootId string `protobuf:"bytes,5,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
-	// What the VM has now, which differs from its Machine until a restart.
+	// What the VM has now, which may differ from its Machine until a restart.
 	Cpus      uint32 `protobuf:"varint,6,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	MemoryMib uint64 `protobuf:"varint,7,opt,name=memory_mib,json=memoryMib,proto3" json:"memory_mib,omitempty"`
 	// Volume.image_name of the boot disk when it was created.
@@ -202,7 +202,11 @@ type State struct {
 	// Not empty if data of the VM is gone: says which, and what can be done.
 	Lost string `protobuf:"bytes,12,opt,name=lost,proto3" json:"lost,omitempty"`
 	// Facts for people, such as the accelerator.
-	Details       map[string]string `protobuf:"bytes,13,rep,name=details,proto3" json:"details,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Details map[string]string `protobuf:"bytes,13,rep,name=details,proto3" json:"details,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Cdrom.image_name of each drive in the VM's definition that holds an image, by the drive's name.
+	Media map[string]string `protobuf:"bytes,14,rep,name=media,proto3" json:"media,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// What the VM has now.
+	Gpus          *Gpus `protobuf:"bytes,15,opt,name=gpus,proto3" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -324,6 +328,20 @@ func (x *State) GetLost() string {
 func (x *State) GetDetails() map[string]string {
 	if x != nil {
 		return x.Details
+	}
+	return nil
+}
+
+func (x *State) GetMedia() map[string]string {
+	if x != nil {
+		return x.Media
+	}
+	return nil
+}
+
+func (x *State) GetGpus() *Gpus {
+	if x != nil {
+		return x.Gpus
 	}
 	return nil
 }
@@ -575,7 +593,7 @@ type Event_Synced struct {
 }
 
 type Event_Image struct {
-	// Work on an image has ended: ask for it again.
+	// Work on an image has moved to another stage, or ended: ask for it again.
 	Image *ImageRef `protobuf:"bytes,4,opt,name=image,proto3,oneof"`
 }
 
@@ -589,9 +607,11 @@ func (*Event_Image) isEvent_Kind() {}
 
 // ImageRef names the API object behind an image.
 type ImageRef struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The object is a VirtualMachine with an imported disk, and not a VMImage.
+	OfVm          bool `protobuf:"varint,3,opt,name=of_vm,json=ofVm,proto3" json:"of_vm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -640,11 +660,18 @@ func (x *ImageRef) GetName() string {
 	return ""
 }
 
+func (x *ImageRef) GetOfVm() bool {
+	if x != nil {
+		return x.OfVm
+	}
+	return false
+}
+
 var File_drover_driver_v1_state_proto protoreflect.FileDescriptor
 
 const file_drover_driver_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/driver/v1/state.proto\x12\x10drover.driver.v1\x1a\x1edrover/driver/v1/machine.proto\"\xf7\x03\n" +
+	"\x1cdrover/driver/v1/state.proto\x12\x10drover.driver.v1\x1a\x1fdrover/driver/v1/hardware.proto\x1a\x1edrover/driver/v1/machine.proto\"\x97\x05\n" +
 	"\x05State\x12-\n" +
 	"\x05owner\x18\x01 \x01(\v2\x17.drover.driver.v1.OwnerR\x05owner\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12-\n" +
@@ -663,8 +690,14 @@ const file_drover_driver_v1_state_proto_rawDesc = "" +
 	"guestReady\x12\x1c\n" +
 	"\taddresses\x18\v \x03(\tR\taddresses\x12\x12\n" +
 	"\x04lost\x18\f \x01(\tR\x04lost\x12>\n" +
-	"\adetails\x18\r \x03(\v2$.drover.driver.v1.State.DetailsEntryR\adetails\x1a:\n" +
+	"\adetails\x18\r \x03(\v2$.drover.driver.v1.State.DetailsEntryR\adetails\x128\n" +
+	"\x05media\x18\x0e \x03(\v2\".drover.driver.v1.State.MediaEntryR\x05media\x12*\n" +
+	"\x04gpus\x18\x0f \x01(\v2\x16.drover.driver.v1.GpusR\x04gpus\x1a:\n" +
 	"\fDetailsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"MediaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x01\n" +
 	"\x04Info\x12\x18\n" +
@@ -683,10 +716,11 @@ const file_drover_driver_v1_state_proto_rawDesc = "" +
 	"\x04gone\x18\x02 \x01(\v2\x17.drover.driver.v1.OwnerH\x00R\x04gone\x12\x18\n" +
 	"\x06synced\x18\x03 \x01(\bH\x00R\x06synced\x122\n" +
 	"\x05image\x18\x04 \x01(\v2\x1a.drover.driver.v1.ImageRefH\x00R\x05imageB\x06\n" +
-	"\x04kind\"<\n" +
+	"\x04kind\"Q\n" +
 	"\bImageRef\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name*M\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x13\n" +
+	"\x05of_vm\x18\x03 \x01(\bR\x04ofVm*M\n" +
 	"\x05Power\x12\x15\n" +
 	"\x11POWER_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tPOWER_OFF\x10\x01\x12\f\n" +
@@ -716,7 +750,7 @@ func file_drover_driver_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_driver_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_drover_driver_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_drover_driver_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_drover_driver_v1_state_proto_goTypes = []any{
 	(Power)(0),       // 0: drover.driver.v1.Power
 	(Capability)(0),  // 1: drover.driver.v1.Capability
@@ -727,23 +761,27 @@ var file_drover_driver_v1_state_proto_goTypes = []any{
 	(*Event)(nil),    // 6: drover.driver.v1.Event
 	(*ImageRef)(nil), // 7: drover.driver.v1.ImageRef
 	nil,              // 8: drover.driver.v1.State.DetailsEntry
-	(*Owner)(nil),    // 9: drover.driver.v1.Owner
+	nil,              // 9: drover.driver.v1.State.MediaEntry
+	(*Owner)(nil),    // 10: drover.driver.v1.Owner
+	(*Gpus)(nil),     // 11: drover.driver.v1.Gpus
 }
 var file_drover_driver_v1_state_proto_depIdxs = []int32{
-	9, // 0: drover.driver.v1.State.owner:type_name -> drover.driver.v1.Owner
-	0, // 1: drover.driver.v1.State.power:type_name -> drover.driver.v1.Power
-	8, // 2: drover.driver.v1.State.details:type_name -> drover.driver.v1.State.DetailsEntry
-	1, // 3: drover.driver.v1.Info.capabilities:type_name -> drover.driver.v1.Capability
-	5, // 4: drover.driver.v1.Info.hosts:type_name -> drover.driver.v1.Host
-	2, // 5: drover.driver.v1.Host.accelerator:type_name -> drover.driver.v1.Accelerator
-	3, // 6: drover.driver.v1.Event.changed:type_name -> drover.driver.v1.State
-	9, // 7: drover.driver.v1.Event.gone:type_name -> drover.driver.v1.Owner
-	7, // 8: drover.driver.v1.Event.image:type_name -> drover.driver.v1.ImageRef
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	10, // 0: drover.driver.v1.State.owner:type_name -> drover.driver.v1.Owner
+	0,  // 1: drover.driver.v1.State.power:type_name -> drover.driver.v1.Power
+	8,  // 2: drover.driver.v1.State.details:type_name -> drover.driver.v1.State.DetailsEntry
+	9,  // 3: drover.driver.v1.State.media:type_name -> drover.driver.v1.State.MediaEntry
+	11, // 4: drover.driver.v1.State.gpus:type_name -> drover.driver.v1.Gpus
+	1,  // 5: drover.driver.v1.Info.capabilities:type_name -> drover.driver.v1.Capability
+	5,  // 6: drover.driver.v1.Info.hosts:type_name -> drover.driver.v1.Host
+	2,  // 7: drover.driver.v1.Host.accelerator:type_name -> drover.driver.v1.Accelerator
+	3,  // 8: drover.driver.v1.Event.changed:type_name -> drover.driver.v1.State
+	10, // 9: drover.driver.v1.Event.gone:type_name -> drover.driver.v1.Owner
+	7,  // 10: drover.driver.v1.Event.image:type_name -> drover.driver.v1.ImageRef
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_drover_driver_v1_state_proto_init() }
@@ -751,6 +789,7 @@ func file_drover_driver_v1_state_proto_init() {
 	if File_drover_driver_v1_state_proto != nil {
 		return
 	}
+	file_drover_driver_v1_hardware_proto_init()
 	file_drover_driver_v1_machine_proto_init()
 	file_drover_driver_v1_state_proto_msgTypes[3].OneofWrappers = []any{
 		(*Event_Changed)(nil),
@@ -764,7 +803,7 @@ func file_drover_driver_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_driver_v1_state_proto_rawDesc), len(file_drover_driver_v1_state_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -279,6 +279,208 @@ func (x *AttachResponse) GetOutput() []byte {
 	return nil
 }
 
+// The first request has owner; the others have input.
+type ScreenRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Owner         *Owner                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	Input         []byte                 `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScreenRequest) Reset() {
+	*x = ScreenRequest{}
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScreenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScreenRequest) ProtoMessage() {}
+
+func (x *ScreenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScreenRequest.ProtoReflect.Descriptor instead.
+func (*ScreenRequest) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_stream_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ScreenRequest) GetOwner() *Owner {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+func (x *ScreenRequest) GetInput() []byte {
+	if x != nil {
+		return x.Input
+	}
+	return nil
+}
+
+type ScreenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Output        []byte                 `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScreenResponse) Reset() {
+	*x = ScreenResponse{}
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScreenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScreenResponse) ProtoMessage() {}
+
+func (x *ScreenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScreenResponse.ProtoReflect.Descriptor instead.
+func (*ScreenResponse) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_stream_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ScreenResponse) GetOutput() []byte {
+	if x != nil {
+		return x.Output
+	}
+	return nil
+}
+
+// The first request has owner and port; the others have data.
+type DialRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Owner         *Owner                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	Port          uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	Data          []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DialRequest) Reset() {
+	*x = DialRequest{}
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DialRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DialRequest) ProtoMessage() {}
+
+func (x *DialRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DialRequest.ProtoReflect.Descriptor instead.
+func (*DialRequest) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_stream_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *DialRequest) GetOwner() *Owner {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+func (x *DialRequest) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *DialRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type DialResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DialResponse) Reset() {
+	*x = DialResponse{}
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DialResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DialResponse) ProtoMessage() {}
+
+func (x *DialResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DialResponse.ProtoReflect.Descriptor instead.
+func (*DialResponse) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_stream_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DialResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 type LogRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Owner *Owner                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
@@ -290,7 +492,7 @@ type LogRequest struct {
 
 func (x *LogRequest) Reset() {
 	*x = LogRequest{}
-	mi := &file_drover_driver_v1_stream_proto_msgTypes[4]
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -302,7 +504,7 @@ func (x *LogRequest) String() string {
 func (*LogRequest) ProtoMessage() {}
 
 func (x *LogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_stream_proto_msgTypes[4]
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -315,7 +517,7 @@ func (x *LogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRequest.ProtoReflect.Descriptor instead.
 func (*LogRequest) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_stream_proto_rawDescGZIP(), []int{4}
+	return file_drover_driver_v1_stream_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LogRequest) GetOwner() *Owner {
@@ -341,7 +543,7 @@ type LogResponse struct {
 
 func (x *LogResponse) Reset() {
 	*x = LogResponse{}
-	mi := &file_drover_driver_v1_stream_proto_msgTypes[5]
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +555,7 @@ func (x *LogResponse) String() string {
 func (*LogResponse) ProtoMessage() {}
 
 func (x *LogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_stream_proto_msgTypes[5]
+	mi := &file_drover_driver_v1_stream_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +568,7 @@ func (x *LogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogResponse.ProtoReflect.Descriptor instead.
 func (*LogResponse) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_stream_proto_rawDescGZIP(), []int{5}
+	return file_drover_driver_v1_stream_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LogResponse) GetOutput() []byte {
@@ -394,17 +596,30 @@ const file_drover_driver_v1_stream_proto_rawDesc = "" +
 	"\x05owner\x18\x01 \x01(\v2\x17.drover.driver.v1.OwnerR\x05owner\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\"(\n" +
 	"\x0eAttachResponse\x12\x16\n" +
-	"\x06output\x18\x01 \x01(\fR\x06output\"S\n" +
+	"\x06output\x18\x01 \x01(\fR\x06output\"T\n" +
+	"\rScreenRequest\x12-\n" +
+	"\x05owner\x18\x01 \x01(\v2\x17.drover.driver.v1.OwnerR\x05owner\x12\x14\n" +
+	"\x05input\x18\x02 \x01(\fR\x05input\"(\n" +
+	"\x0eScreenResponse\x12\x16\n" +
+	"\x06output\x18\x01 \x01(\fR\x06output\"d\n" +
+	"\vDialRequest\x12-\n" +
+	"\x05owner\x18\x01 \x01(\v2\x17.drover.driver.v1.OwnerR\x05owner\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\"\n" +
+	"\fDialResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"S\n" +
 	"\n" +
 	"LogRequest\x12-\n" +
 	"\x05owner\x18\x01 \x01(\v2\x17.drover.driver.v1.OwnerR\x05owner\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\"%\n" +
 	"\vLogResponse\x12\x16\n" +
-	"\x06output\x18\x01 \x01(\fR\x06output2Y\n" +
+	"\x06output\x18\x01 \x01(\fR\x06output2\xa4\x01\n" +
 	"\fGuestService\x12I\n" +
-	"\x04Exec\x12\x1d.drover.driver.v1.ExecRequest\x1a\x1e.drover.driver.v1.ExecResponse(\x010\x012\xa7\x01\n" +
+	"\x04Exec\x12\x1d.drover.driver.v1.ExecRequest\x1a\x1e.drover.driver.v1.ExecResponse(\x010\x01\x12I\n" +
+	"\x04Dial\x12\x1d.drover.driver.v1.DialRequest\x1a\x1e.drover.driver.v1.DialResponse(\x010\x012\xf8\x01\n" +
 	"\x0eConsoleService\x12O\n" +
-	"\x06Attach\x12\x1f.drover.driver.v1.AttachRequest\x1a .drover.driver.v1.AttachResponse(\x010\x01\x12D\n" +
+	"\x06Attach\x12\x1f.drover.driver.v1.AttachRequest\x1a .drover.driver.v1.AttachResponse(\x010\x01\x12O\n" +
+	"\x06Screen\x12\x1f.drover.driver.v1.ScreenRequest\x1a .drover.driver.v1.ScreenResponse(\x010\x01\x12D\n" +
 	"\x03Log\x12\x1c.drover.driver.v1.LogRequest\x1a\x1d.drover.driver.v1.LogResponse0\x01B=Z;github.com/drover-vm/drover/proto/drover/driver/v1;driverv1b\x06proto3"
 
 var (
@@ -419,31 +634,41 @@ func file_drover_driver_v1_stream_proto_rawDescGZIP() []byte {
 	return file_drover_driver_v1_stream_proto_rawDescData
 }
 
-var file_drover_driver_v1_stream_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_drover_driver_v1_stream_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_drover_driver_v1_stream_proto_goTypes = []any{
 	(*ExecRequest)(nil),    // 0: drover.driver.v1.ExecRequest
 	(*ExecResponse)(nil),   // 1: drover.driver.v1.ExecResponse
 	(*AttachRequest)(nil),  // 2: drover.driver.v1.AttachRequest
 	(*AttachResponse)(nil), // 3: drover.driver.v1.AttachResponse
-	(*LogRequest)(nil),     // 4: drover.driver.v1.LogRequest
-	(*LogResponse)(nil),    // 5: drover.driver.v1.LogResponse
-	(*Owner)(nil),          // 6: drover.driver.v1.Owner
+	(*ScreenRequest)(nil),  // 4: drover.driver.v1.ScreenRequest
+	(*ScreenResponse)(nil), // 5: drover.driver.v1.ScreenResponse
+	(*DialRequest)(nil),    // 6: drover.driver.v1.DialRequest
+	(*DialResponse)(nil),   // 7: drover.driver.v1.DialResponse
+	(*LogRequest)(nil),     // 8: drover.driver.v1.LogRequest
+	(*LogResponse)(nil),    // 9: drover.driver.v1.LogResponse
+	(*Owner)(nil),          // 10: drover.driver.v1.Owner
 }
 var file_drover_driver_v1_stream_proto_depIdxs = []int32{
-	6, // 0: drover.driver.v1.ExecRequest.owner:type_name -> drover.driver.v1.Owner
-	6, // 1: drover.driver.v1.AttachRequest.owner:type_name -> drover.driver.v1.Owner
-	6, // 2: drover.driver.v1.LogRequest.owner:type_name -> drover.driver.v1.Owner
-	0, // 3: drover.driver.v1.GuestService.Exec:input_type -> drover.driver.v1.ExecRequest
-	2, // 4: drover.driver.v1.ConsoleService.Attach:input_type -> drover.driver.v1.AttachRequest
-	4, // 5: drover.driver.v1.ConsoleService.Log:input_type -> drover.driver.v1.LogRequest
-	1, // 6: drover.driver.v1.GuestService.Exec:output_type -> drover.driver.v1.ExecResponse
-	3, // 7: drover.driver.v1.ConsoleService.Attach:output_type -> drover.driver.v1.AttachResponse
-	5, // 8: drover.driver.v1.ConsoleService.Log:output_type -> drover.driver.v1.LogResponse
-	6, // [6:9] is the sub-list for method output_type
-	3, // [3:6] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	10, // 0: drover.driver.v1.ExecRequest.owner:type_name -> drover.driver.v1.Owner
+	10, // 1: drover.driver.v1.AttachRequest.owner:type_name -> drover.driver.v1.Owner
+	10, // 2: drover.driver.v1.ScreenRequest.owner:type_name -> drover.driver.v1.Owner
+	10, // 3: drover.driver.v1.DialRequest.owner:type_name -> drover.driver.v1.Owner
+	10, // 4: drover.driver.v1.LogRequest.owner:type_name -> drover.driver.v1.Owner
+	0,  // 5: drover.driver.v1.GuestService.Exec:input_type -> drover.driver.v1.ExecRequest
+	6,  // 6: drover.driver.v1.GuestService.Dial:input_type -> drover.driver.v1.DialRequest
+	2,  // 7: drover.driver.v1.ConsoleService.Attach:input_type -> drover.driver.v1.AttachRequest
+	4,  // 8: drover.driver.v1.ConsoleService.Screen:input_type -> drover.driver.v1.ScreenRequest
+	8,  // 9: drover.driver.v1.ConsoleService.Log:input_type -> drover.driver.v1.LogRequest
+	1,  // 10: drover.driver.v1.GuestService.Exec:output_type -> drover.driver.v1.ExecResponse
+	7,  // 11: drover.driver.v1.GuestService.Dial:output_type -> drover.driver.v1.DialResponse
+	3,  // 12: drover.driver.v1.ConsoleService.Attach:output_type -> drover.driver.v1.AttachResponse
+	5,  // 13: drover.driver.v1.ConsoleService.Screen:output_type -> drover.driver.v1.ScreenResponse
+	9,  // 14: drover.driver.v1.ConsoleService.Log:output_type -> drover.driver.v1.LogResponse
+	10, // [10:15] is the sub-list for method output_type
+	5,  // [5:10] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_drover_driver_v1_stream_proto_init() }
@@ -463,7 +688,7 @@ func file_drover_driver_v1_stream_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_driver_v1_stream_proto_rawDesc), len(file_drover_driver_v1_stream_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

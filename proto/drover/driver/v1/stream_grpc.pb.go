@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	GuestService_Exec_FullMethodName = "/drover.driver.v1.GuestService/Exec"
+	GuestService_Dial_FullMethodName = "/drover.driver.v1.GuestService/Dial"
 )
 
 // GuestServiceClient is the client API for GuestService service.
@@ -30,6 +31,9 @@ const (
 type GuestServiceClient interface {
 	// Exec runs a command in the guest. Closing the request stream ends its standard input.
 	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecRequest, ExecResponse], error)
+	// Dial connects to a TCP port of the guest, and needs no agent. An empty first response says that it has.
+	// Closing the request stream closes the connection for writing.
+	Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DialRequest, DialResponse], error)
 }
 
 type guestServiceClient struct {
@@ -53,6 +57,19 @@ func (c *guestServiceClient) Exec(ctx context.Context, opts ...grpc.CallOption) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type GuestService_ExecClient = grpc.BidiStreamingClient[ExecRequest, ExecResponse]
 
+func (c *guestServiceClient) Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DialRequest, DialResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &GuestService_ServiceDesc.Streams[1], GuestService_Dial_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DialRequest, DialResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GuestService_DialClient = grpc.BidiStreamingClient[DialRequest, DialResponse]
+
 // GuestServiceServer is the server API for GuestService service.
 // All implementations must embed UnimplementedGuestServiceServer
 // for forward compatibility.
@@ -61,6 +78,9 @@ type GuestService_ExecClient = grpc.BidiStreamingClient[ExecRequest, ExecRespons
 type GuestServiceServer interface {
 	// Exec runs a command in the guest. Closing the request stream ends its standard input.
 	Exec(grpc.BidiStreamingServer[ExecRequest, ExecResponse]) error
+	// Dial connects to a TCP port of the guest, and needs no agent. An empty first response says that it has.
+	// Closing the request stream closes the connection for writing.
+	Dial(grpc.BidiStreamingServer[DialRequest, DialResponse]) error
 	mustEmbedUnimplementedGuestServiceServer()
 }
 
@@ -73,6 +93,9 @@ type UnimplementedGuestServiceServer struct{}
 
 func (UnimplementedGuestServiceServer) Exec(grpc.BidiStreamingServer[ExecRequest, ExecResponse]) error {
 	return status.Error(codes.Unimplemented, "method Exec not implemented")
+}
+func (UnimplementedGuestServiceServer) Dial(grpc.BidiStreamingServer[DialRequest, DialResponse]) error {
+	return status.Error(codes.Unimplemented, "method Dial not implemented")
 }
 func (UnimplementedGuestServiceServer) mustEmbedUnimplementedGuestServiceServer() {}
 func (UnimplementedGuestServiceServer) testEmbeddedByValue()                      {}
@@ -102,6 +125,13 @@ func _GuestService_Exec_Handler(srv interface{}, stream grpc.ServerStream) error
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type GuestService_ExecServer = grpc.BidiStreamingServer[ExecRequest, ExecResponse]
 
+func _GuestService_Dial_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(GuestServiceServer).Dial(&grpc.GenericServerStream[DialRequest, DialResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GuestService_DialServer = grpc.BidiStreamingServer[DialRequest, DialResponse]
+
 // GuestService_ServiceDesc is the grpc.ServiceDesc for GuestService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -116,12 +146,19 @@ var GuestService_ServiceDesc = grpc.ServiceDesc{
 			ServerStreams: true,
 			ClientStreams: true,
 		},
+		{
+			StreamName:    "Dial",
+			Handler:       _GuestService_Dial_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
 	},
 	Metadata: "drover/driver/v1/stream.proto",
 }
 
 const (
 	ConsoleService_Attach_FullMethodName = "/drover.driver.v1.ConsoleService/Attach"
+	ConsoleService_Screen_FullMethodName = "/drover.driver.v1.ConsoleService/Screen"
 	ConsoleService_Log_FullMethodName    = "/drover.driver.v1.ConsoleService/Log"
 )
 
@@ -133,6 +170,8 @@ const (
 type ConsoleServiceClient interface {
 	// Attach joins the serial console until the VM stops or the request stream closes.
 	Attach(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AttachRequest, AttachResponse], error)
+	// Screen carries the VNC protocol to and from the VM's display, likewise.
+	Screen(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ScreenRequest, ScreenResponse], error)
 	// Log sends what the serial console has shown.
 	Log(ctx context.Context, in *LogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogResponse], error)
 }
@@ -158,9 +197,22 @@ func (c *consoleServiceClient) Attach(ctx context.Context, opts ...grpc.CallOpti
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ConsoleService_AttachClient = grpc.BidiStreamingClient[AttachRequest, AttachResponse]
 
+func (c *consoleServiceClient) Screen(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ScreenRequest, ScreenResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ConsoleService_ServiceDesc.Streams[1], ConsoleService_Screen_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ScreenRequest, ScreenResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ConsoleService_ScreenClient = grpc.BidiStreamingClient[ScreenRequest, ScreenResponse]
+
 func (c *consoleServiceClient) Log(ctx context.Context, in *LogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &ConsoleService_ServiceDesc.Streams[1], ConsoleService_Log_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &ConsoleService_ServiceDesc.Streams[2], ConsoleService_Log_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -185,6 +237,8 @@ type ConsoleService_LogClient = grpc.ServerStreamingClient[LogResponse]
 type ConsoleServiceServer interface {
 	// Attach joins the serial console until the VM stops or the request stream closes.
 	Attach(grpc.BidiStreamingServer[AttachRequest, AttachResponse]) error
+	// Screen carries the VNC protocol to and from the VM's display, likewise.
+	Screen(grpc.BidiStreamingServer[ScreenRequest, ScreenResponse]) error
 	// Log sends what the serial console has shown.
 	Log(*LogRequest, grpc.ServerStreamingServer[LogResponse]) error
 	mustEmbedUnimplementedConsoleServiceServer()
@@ -199,6 +253,9 @@ type UnimplementedConsoleServiceServer struct{}
 
 func (UnimplementedConsoleServiceServer) Attach(grpc.BidiStreamingServer[AttachRequest, AttachResponse]) error {
 	return status.Error(codes.Unimplemented, "method Attach not implemented")
+}
+func (UnimplementedConsoleServiceServer) Screen(grpc.BidiStreamingServer[ScreenRequest, ScreenResponse]) error {
+	return status.Error(codes.Unimplemented, "method Screen not implemented")
 }
 func (UnimplementedConsoleServiceServer) Log(*LogRequest, grpc.ServerStreamingServer[LogResponse]) error {
 	return status.Error(codes.Unimplemented, "method Log not implemented")
@@ -231,6 +288,13 @@ func _ConsoleService_Attach_Handler(srv interface{}, stream grpc.ServerStream) e
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ConsoleService_AttachServer = grpc.BidiStreamingServer[AttachRequest, AttachResponse]
 
+func _ConsoleService_Screen_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(ConsoleServiceServer).Screen(&grpc.GenericServerStream[ScreenRequest, ScreenResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ConsoleService_ScreenServer = grpc.BidiStreamingServer[ScreenRequest, ScreenResponse]
+
 func _ConsoleService_Log_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(LogRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -253,6 +317,12 @@ var ConsoleService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Attach",
 			Handler:       _ConsoleService_Attach_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Screen",
+			Handler:       _ConsoleService_Screen_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},

@@ -1,7 +1,5 @@
 //go:build bench
 
-// Package bench_test measures Drover against baselines from the same run, and prints a table. It fails only if
-// something does not work.
 package bench_test
 
 import (
@@ -12,11 +10,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
-	"text/tabwriter"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
@@ -38,27 +34,19 @@ const (
 	settleTime = 5 * time.Second
 )
 
-func TestBench(t *testing.T) {
+func TestLaunch(t *testing.T) {
 	s := testenv.NewStandalone(t, t.TempDir())
 	s.Up()
 	s.Do("launch", "model")
 	byHand := handRun(t, s)
 	s.Do("delete", "model")
 
-	var ours, theirs, ratios, ready []float64
-	for i := range pairs {
-		launch := func() {
-			start := time.Now()
-			s.Do("launch", "timed")
-			ours = append(ours, time.Since(start).Seconds())
-			s.Do("delete", "timed")
-		}
-		order := []func(){launch, func() { theirs = append(theirs, byHand().Seconds()) }}
-		order[i%2]()
-		order[1-i%2]()
-		ratios = append(ratios, ours[i]/theirs[i])
-	}
+	compare("launch to guest answering / QEMU by hand", 1.15, pairs, func() float64 {
+		defer s.Do("delete", "timed")
+		return timed(func() { s.Do("launch", "timed") })
+	}, func() float64 { return byHand().Seconds() })
 
+	var ready []float64
 	var mostWrites float64
 	for range creates {
 		time.Sleep(settleTime)
@@ -76,19 +64,9 @@ func TestBench(t *testing.T) {
 	time.Sleep(idleTime)
 	idleWrites := writes(t, s) - before
 
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	row := func(what string, value, target float64, detail string) {
-		fmt.Fprintf(table, "%s\t%.3g\tat most %g\t%s\t%s\n", what, value, target, map[bool]string{true: "met", false: "MISSED"}[value <= target], detail)
-	}
-	row("launch to guest answering / QEMU by hand", median(ratios), 1.15, fmt.Sprintf(
-		"median of %d pairs; %.2f s (%.2f to %.2f) against %.2f s (%.2f to %.2f)",
-		pairs, median(ours), slices.Min(ours), slices.Max(ours), median(theirs), slices.Min(theirs), slices.Max(theirs)))
 	row("API writes from create to Ready", mostWrites, 3, fmt.Sprintf("most of %d; `apply --wait` took a median of %.2f s", creates, median(ready)))
 	row("API writes with an idle VM", idleWrites, 0, "in "+idleTime.String())
-	check.OK(t, table.Flush())
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 var requestCount = regexp.MustCompile(`^apiserver_request_total\{.*group="infra\.virtrigaud\.io".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$`)
 

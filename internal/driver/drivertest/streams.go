@@ -1,0 +1,83 @@
+package drivertest
+
+import (
+	"io"
+	"strings"
+
+	"github.com/drover-vm/drover/internal/driver"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+	"github.com/drover-vm/drover/test/check"
+)
+
+func execs(r *Rig, m *driverv1.Machine) {
+	const word = "a b; $(reboot) \"é\" \\"
+	input := strings.Repeat("\x00\xff\r\n", 100_000)
+	stdout, stderr, code, err := r.Exec(m, input, "sh", "-c", `cat; printf %s "$1" >&2; exit 7`, "sh", word)
+	check.OK(r, err)
+	check.That(r, stdout == input, "%d bytes went in and %d others came out", len(input), len(stdout))
+	check.Equal(r, stderr, word)
+	check.Equal(r, code, 7)
+
+	_, _, code, err = r.Exec(m, "", "sh", "-c", "kill -9 $$")
+	check.OK(r, err)
+	check.Equal(r, code, 137)
+	_, _, _, err = r.Exec(m, "", "no-such-program")
+	check.Is(r, err, driver.ErrInvalid, "no-such-program")
+	_, _, _, err = r.Exec(r.Machine("a", "vm"), "", "true")
+	check.Is(r, err, driver.ErrNotOurs)
+}
+
+func attaches(r *Rig, m *driverv1.Machine) {
+	console := check.Must(driver.Service[driver.Console](r.Driver))(r)
+	in, keys := io.Pipe()
+	var shown strings.Builder
+	ended := make(chan error, 1)
+	go func() { ended <- console.Attach(r.Context(), m.GetOwner(), in, &shown) }()
+	check.Eventually(r, "the answer in the log", func() (bool, any) {
+		check.Must(io.WriteString(keys, "echo sum-$((40+2))\n"))(r)
+		var log strings.Builder
+		check.OK(r, console.Log(r.Context(), m.GetOwner(), false, &log))
+		return strings.Contains(log.String(), "sum-42"), log.String()
+	})
+	check.Is(r, console.Attach(r.Context(), m.GetOwner(), strings.NewReader(""), io.Discard), driver.ErrBusy)
+	check.OK(r, keys.Close())
+	check.OK(r, <-ended)
+	check.Contains(r, shown.String(), "sum-42")
+}
+
+func dials(r *Rig, m *driverv1.Machine) {
+	guest := check.Must(driver.Service[driver.Guest](r.Driver))(r)
+	check.Is(r, check.Err(guest.Dial(r.Context(), m.GetOwner(), 7000)), driver.ErrUnavailable, "port 7000")
+	check.Is(r, check.Err(guest.Dial(r.Context(), r.Machine("a", "vm").GetOwner(), 7000)), driver.ErrNotOurs)
+	r.Shell(m, "nc -ll -p 7000 -e wc -c >/dev/null 2>&1 & until netstat -ltn | grep -q :7000; do usleep 20000; done")
+
+	// This server says nothing until its input has ended.
+	conn := check.Must(guest.Dial(r.Context(), m.GetOwner(), 7000))(r)
+	defer func() { _ = conn.Close() }()
+	check.Must(conn.Write(make([]byte, 300_000)))(r)
+	check.OK(r, conn.CloseWrite())
+	check.Equal(r, string(check.Must(io.ReadAll(conn))(r)), "300000\n")
+}
+
+func showsItsScreen(r *Rig, m *driverv1.Machine) {
+	console := check.Must(driver.Service[driver.Console](r.Driver))(r)
+	in, viewer := io.Pipe()
+	shown, out := io.Pipe()
+	ended := make(chan error, 1)
+	go func() {
+		err := console.Screen(r.Context(), m.GetOwner(), in, out)
+		out.CloseWithError(err)
+		ended <- err
+	}()
+	expect := func(want string) {
+		got := make([]byte, len(want))
+		check.Must(io.ReadFull(shown, got))(r)
+		check.Equal(r, string(got), want)
+	}
+	const version, noPassword = "RFB 003.008\n", "\x01\x01"
+	expect(version)
+	check.Must(io.WriteString(viewer, version))(r)
+	expect(noPassword)
+	check.OK(r, viewer.Close())
+	check.OK(r, <-ended)
+}

@@ -1,0 +1,99 @@
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/drover-vm/drover/internal/driver"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// Dial implements driver.Guest. The only way into a user-mode network is a forward from a port of the host, so there
+// is one on the loopback for as long as the guest takes to accept.
+func (d *Driver) Dial(ctx context.Context, owner *driverv1.Owner, port uint16) (driver.Conn, error) {
+	v, run, err := d.findRunning(owner)
+	if err != nil {
+		return nil, err
+	}
+	boot := v.current().Boot
+	if len(boot.Machine.GetNics()) == 0 || port == 0 {
+		return nil, driver.Errorf(driver.ErrInvalid, "a connection needs a NIC, and a port from 1 up")
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	defer cancel()
+	netdev := netID(boot.Ports[nicKey(boot.Machine.GetNics()[0])])
+	address, err := run.forward(ctx, netdev, port)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		cleanUp, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTime)
+		defer cancel()
+		_, _ = run.say(cleanUp, "hostfwd_remove %s tcp:%s", netdev, address)
+	}()
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp4", address)
+	if err != nil {
+		return nil, err
+	}
+	if !run.accepted(ctx, conn.(*net.TCPConn)) {
+		_ = conn.Close()
+		return nil, driver.Errorf(driver.ErrUnavailable, "nothing in the guest answers on port %d", port)
+	}
+	return conn.(*net.TCPConn), nil
+}
+
+// say runs a command of the human monitor, which alone knows of forwards.
+func (run *instance) say(ctx context.Context, format string, args ...any) (answer string, _ error) {
+	err := run.monitor.Call(ctx, "human-monitor-command", object{"command-line": fmt.Sprintf(format, args...)}, &answer)
+	return strings.TrimSpace(answer), err
+}
+
+// forward leads a free port of the loopback to the guest's. Someone else may take the port first, and then it tries again.
+func (run *instance) forward(ctx context.Context, netdev string, port uint16) (address string, _ error) {
+	var complaint string
+	for range 3 {
+		probe, err := new(net.ListenConfig).Listen(ctx, "tcp4", "127.0.0.1:0")
+		if err != nil {
+			return "", err
+		}
+		address, _ = probe.Addr().String(), probe.Close()
+		if complaint, err = run.say(ctx, "hostfwd_add %s tcp:%s-:%d", netdev, address, port); err != nil || complaint == "" {
+			return address, err
+		}
+	}
+	return "", errors.New("QEMU cannot forward a port: " + complaint)
+}
+
+// accepted waits until the guest has taken or refused conn. QEMU takes it at once, and asks the guest afterwards.
+func (run *instance) accepted(ctx context.Context, conn *net.TCPConn) bool {
+	// A row has the state, the descriptor, and the address and port of the forward that the connection came through.
+	row := regexp.MustCompile(fmt.Sprintf(`TCP\[(ESTABLISHED|CLOSE_WAIT|FIN_WAIT_\d)\] +\d+ +127\.0\.0\.1 +%d `, conn.RemoteAddr().(*net.TCPAddr).Port))
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		table, err := run.say(ctx, "info usernet")
+		switch data, closed := peek(conn); {
+		case data, row.MatchString(table):
+			return true
+		case closed, err != nil:
+			return false
+		}
+		time.Sleep(pause)
+	}
+}
+
+func peek(conn *net.TCPConn) (data, closed bool) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return false, true
+	}
+	_ = raw.Control(func(fd uintptr) {
+		n, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
+		data, closed = n > 0, n <= 0 && !errors.Is(err, syscall.EAGAIN) && !errors.Is(err, syscall.EINTR)
+	})
+	return data, closed
+}

@@ -1,0 +1,72 @@
+package qemu
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/drover-vm/drover/internal/cgroup"
+	"github.com/drover-vm/drover/internal/driver"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+// QEMU's own memory comes on top of a limit: its heap, the guest's page tables, and under emulation translated code.
+const (
+	overheadMiB, overheadShare = 256, 64
+	translationCacheMiB        = 1024
+)
+
+var cpuinfoClock = regexp.MustCompile(`(?m)^cpu MHz\s*: ([1-9][\d.]*)`)
+
+// hostMHz is what one of the host's processors counts for. The present clock, which drifts, serves where there is no other.
+func hostMHz() (float64, error) {
+	if text, err := os.ReadFile("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq"); err == nil {
+		kHz, err := strconv.ParseFloat(strings.TrimSpace(string(text)), 64)
+		return kHz / 1000, err
+	}
+	text, err := os.ReadFile("/proc/cpuinfo")
+	if match := cpuinfoClock.FindSubmatch(text); match != nil {
+		return strconv.ParseFloat(string(match[1]), 64)
+	}
+	return 0, errors.Join(errors.New("the host does not tell its clock rate"), err)
+}
+
+func cgroupLimits(wanted *driverv1.Limits, kvm bool, mhz float64) cgroup.Limits {
+	limits := cgroup.Limits{
+		CPUs: float64(wanted.GetCpuLimitMhz()) / mhz, Shares: uint64(wanted.GetCpuShares()), ReservedBytes: wanted.GetMemoryReservationMib() << 20,
+	}
+	if mib := wanted.GetMemoryLimitMib(); mib > 0 {
+		if mib += overheadMiB + mib/overheadShare; !kvm {
+			mib += translationCacheMiB
+		}
+		limits.MemoryBytes = mib << 20
+	}
+	return limits
+}
+
+func cgroupName(owner *driverv1.Owner) string { return "drover-" + driver.Derive(owner, "cgroup") }
+
+// confine gives a QEMU the limits of m. Check has refused those that bind, if the host has no cgroups for them.
+func confine(pid int, m *driverv1.Machine, kvm bool) error {
+	tree, err := cgroup.Find()
+	if err != nil && m.GetLimits().GetCpuLimitMhz() == 0 && m.GetLimits().GetMemoryLimitMib() == 0 {
+		return nil
+	}
+	mhz, clockErr := hostMHz()
+	if err = errors.Join(err, clockErr); err == nil {
+		err = tree.Confine(cgroupName(m.GetOwner()), pid, cgroupLimits(m.GetLimits(), kvm, mhz))
+	}
+	if err != nil {
+		return fmt.Errorf("the VM's limits cannot be set: %w", err)
+	}
+	return nil
+}
+
+func removeCgroup(owner *driverv1.Owner) {
+	if tree, err := cgroup.Find(); err == nil {
+		tree.Remove(cgroupName(owner))
+	}
+}

@@ -1,0 +1,160 @@
+package qemu
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"path"
+
+	"github.com/drover-vm/drover/internal/disk"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
+)
+
+const (
+	// maxSerial is the length of a disk's serial number.
+	maxSerial = 20
+	// maxDrives is what SATA has left beside a boot disk and a seed.
+	maxDrives      = 4
+	maxControllers = 4
+)
+
+// scsiModels are the controllers that QEMU has, with the disks that each takes.
+var scsiModels = map[string]struct {
+	driver string
+	disks  int
+}{"pvscsi": {"pvscsi", 64}, "lsilogic": {"lsi53c895a", 7}, "lsilogic-sas": {"mptsas1068", 8}}
+
+var rotationRates = map[driverv1.Medium]int{driverv1.Medium_MEDIUM_SSD: 1, driverv1.Medium_MEDIUM_HDD: 7200}
+
+// The devices that a disk can be.
+const (
+	virtioDisk = "virtio-blk-pci"
+	scsiDisk   = "scsi-hd"
+	sataDisk   = "ide-hd"
+	nvmeDisk   = "nvme"
+)
+
+// diskModel keeps Windows, which comes without virtio drivers, on SATA and, as that cannot be plugged live, on NVMe.
+func diskModel(m *driverv1.Machine, i int) string {
+	switch d := m.GetDisks()[i]; {
+	case d.GetScsi() != nil:
+		return scsiDisk
+	case d.GetMedium() == driverv1.Medium_MEDIUM_NVME, m.GetWindows() && i > 0:
+		return nvmeDisk
+	case m.GetWindows():
+		return sataDisk
+	}
+	return virtioDisk
+}
+
+// shortID names a device, and its block node, within the 31 characters that QEMU allows.
+func shortID(kind, key string) string {
+	return fmt.Sprintf("%s-%.8x", kind, sha256.Sum256([]byte(key)))
+}
+
+func diskID(volumeID string) string           { return shortID("disk", volumeID) }
+func driveID(drive *driverv1.Cdrom) string    { return shortID("cd", drive.GetName()) }
+func scsiID(controller *driverv1.Scsi) string { return fmt.Sprint("scsi", controller.GetController()) }
+
+// attachment is what QEMU needs for one disk, on its command line and through its monitor alike.
+type attachment struct {
+	objects      []object
+	node, device object
+}
+
+// objectIDs are those that a disk's attachment may have.
+func objectIDs(id string) (key, throttle string) { return id + "-key", id + "-throttle" }
+
+func (l launch) attach(i int) (a attachment) {
+	wanted := l.Machine.GetDisks()[i]
+	id, volume, dir := diskID(wanted.GetId()), l.volumes[wanted.GetId()], path.Join("../../volumes", wanted.GetId())
+	key, throttle := objectIDs(id)
+	a.node = object{"driver": "qcow2", "file": object{"driver": "file", "filename": path.Join(dir, path.Base(volume.Top()))}}
+	if volume.Key != "" {
+		a.objects = append(a.objects, object{"qom-type": "secret", "id": key, "file": path.Join(dir, volume.Key)})
+		a.node["encrypt"] = object{"format": "luks", "key-secret": key}
+	}
+	if wanted.GetIops() > 0 {
+		a.objects = append(a.objects, object{"qom-type": "throttle-group", "id": throttle, "limits": object{"iops-total": wanted.GetIops()}})
+		a.node = object{"driver": "throttle", "throttle-group": throttle, "file": a.node}
+	}
+	// A preallocated volume keeps its space when the guest trims.
+	if a.node["node-name"] = id; volume.Preallocation == "" {
+		a.node["discard"] = "unmap"
+	}
+
+	model := diskModel(l.Machine.Machine, i)
+	a.device = object{"driver": model, "id": id, "drive": id, "serial": serial(wanted)}
+	switch {
+	case model == scsiDisk:
+		a.device["bus"], a.device["scsi-id"] = scsiID(wanted.GetScsi())+".0", l.Units[unitKey(wanted)]
+	case model == sataDisk:
+		a.device["bus"] = "ide.0"
+	case i == 0:
+		a.device["addr"] = address(slotBootDisk, 0)
+	default:
+		a.device["bus"] = portID(l.Ports[diskKey(wanted)])
+	}
+	if rate := rotationRates[wanted.GetMedium()]; rate > 0 && (model == scsiDisk || model == sataDisk) {
+		a.device["rotation_rate"] = rate
+	}
+	if i == 0 {
+		l.bootable(a.device, driverv1.BootDevice_BOOT_DEVICE_DISK, 0)
+	}
+	return a
+}
+
+// serial is the disk's name or, if that is too long, its start and enough of the ID to keep two disks apart.
+func serial(d *driverv1.Volume) string {
+	if name := d.GetName(); name != "" && len(name) <= maxSerial {
+		return name
+	} else if name != "" {
+		return fmt.Sprintf("%.13s-%.6s", name, d.GetId())
+	}
+	return fmt.Sprintf("%.*s", maxSerial, d.GetId())
+}
+
+func (l launch) disks(c *commandLine) {
+	present := map[string]bool{}
+	for i, d := range l.Machine.GetDisks() {
+		if scsi := d.GetScsi(); scsi != nil && !present[scsiID(scsi)] {
+			present[scsiID(scsi)] = true
+			c.json("-device", object{
+				"driver": scsiModels[scsi.GetModel()].driver, "id": scsiID(scsi), "addr": address(slotFirstSCSI+int(scsi.GetController()), 0),
+			})
+		}
+		a := l.attach(i)
+		for _, o := range a.objects {
+			c.json("-object", o)
+		}
+		c.json("-blockdev", a.node)
+		c.json("-device", a.device)
+	}
+	c.json("-blockdev", readOnly("seed", "raw", seedFile))
+	if l.Machine.GetWindows() {
+		c.json("-device", object{"driver": "ide-cd", "drive": "seed", "bus": fmt.Sprint("ide.", maxDrives+1)})
+	} else {
+		c.json("-device", object{"driver": virtioDisk, "drive": "seed", "bus": "seed-port"})
+	}
+}
+
+func readOnly(node, format, file string) object {
+	return object{"driver": format, "node-name": node, "read-only": true, "file": object{"driver": "file", "filename": file}}
+}
+
+// drives are on virtio-scsi, as the kernels of cloud images have no driver for SATA.
+func (l launch) drives(c *commandLine) {
+	for i, drive := range l.Machine.GetCdroms() {
+		id, unit := driveID(drive), l.Units[driveKey(drive)]
+		device := object{"driver": "scsi-cd", "id": id, "bus": "drives.0", "scsi-id": unit}
+		if l.Machine.GetWindows() {
+			device = object{"driver": "ide-cd", "id": id, "bus": fmt.Sprint("ide.", unit+1)}
+		} else if i == 0 {
+			c.json("-device", object{"driver": "virtio-scsi-pci", "id": "drives", "addr": address(slotDrives, 0)})
+		}
+		if file := l.discs[drive.GetImageId()]; file != "" {
+			c.json("-blockdev", readOnly(id, disk.FormatOf(file), file))
+			device["drive"] = id
+		}
+		c.json("-device", l.bootable(device, driverv1.BootDevice_BOOT_DEVICE_CDROM, i))
+	}
+}

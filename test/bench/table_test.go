@@ -1,0 +1,46 @@
+//go:build bench
+
+// Package bench_test measures Drover against baselines from the same run, and prints a table. It fails only if
+// something does not work.
+package bench_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+	"text/tabwriter"
+	"time"
+)
+
+var table = tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+
+func TestMain(m *testing.M) {
+	m.Run()
+	_ = table.Flush()
+}
+
+func row(what string, value, target float64, detail string) {
+	fmt.Fprintf(table, "%s\t%.3g\tat most %g\t%s\t%s\n", what, value, target, map[bool]string{true: "met", false: "MISSED"}[value <= target], detail)
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// compare runs pairs in alternating order, and adds a row with the median ratio of the seconds that they return.
+func compare(what string, target float64, pairs int, measured, baseline func() float64) {
+	var ours, theirs, ratios []float64
+	for i := range pairs {
+		order := []func(){func() { ours = append(ours, measured()) }, func() { theirs = append(theirs, baseline()) }}
+		order[i%2]()
+		order[1-i%2]()
+		ratios = append(ratios, ours[i]/theirs[i])
+	}
+	row(what, median(ratios), target, fmt.Sprintf("median of %d pairs; %.2f s (%.2f to %.2f) against %.2f s (%.2f to %.2f)",
+		pairs, median(ours), slices.Min(ours), slices.Max(ours), median(theirs), slices.Min(theirs), slices.Max(theirs)))
+}
+
+func timed(do func()) float64 {
+	start := time.Now()
+	do()
+	return time.Since(start).Seconds()
+}

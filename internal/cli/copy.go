@@ -28,6 +28,13 @@ trap 'rm -rf "$stage"' EXIT
 tar -xf - -C "$stage"
 mv -f "$stage/$2" "$to"`
 
+// sendScript packs the tree $2 in the directory $1. If that is a link, it packs what the link leads to.
+const sendScript = `set -e
+cd "$1"
+if [ ! -L "./$2" ]; then exec tar -cf - "./$2"; fi
+if [ -d "./$2" ]; then exec tar -cf - "./$2/."; fi
+exec tar -chf - "./$2"`
+
 // inGuest splits NAME:PATH. A local path with a colon is written with a slash before that.
 func inGuest(arg string) (name, file string, _ bool) {
 	name, file, found := strings.Cut(arg, ":")
@@ -104,7 +111,7 @@ func (s *session) copyOut(ctx context.Context, p patience, vm, source, target st
 	defer abort(nil)
 	archive, w := io.Pipe()
 	go func() {
-		command := []string{"tar", "-cf", "-", "-C", path.Dir(source), "./" + name}
+		command := []string{"sh", "-c", sendScript, "sh", path.Dir(source), name}
 		w.CloseWithError(s.exec(ctx, p, vm, command, remotecommand.StreamOptions{Stdout: w, Stderr: &plainText{out: s.err}}))
 	}()
 	defer func() { _ = archive.Close() }()

@@ -5,12 +5,14 @@ package cloudinit
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"mime/multipart"
 	"net/textproto"
 	"regexp"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -108,13 +110,18 @@ func UserData(docs ...[]byte) ([]byte, error) {
 	}
 	fmt.Fprintf(&message, "Content-Type: multipart/mixed; boundary=%s\r\nMIME-Version: 1.0\r\n\r\n", w.Boundary())
 	for _, doc := range docs {
-		// cloud-init tells what a text/plain part is from its first line.
-		part, err := w.CreatePart(textproto.MIMEHeader{"Content-Type": {"text/plain; charset=utf-8"}})
+		// cloud-init tells what a text/plain part is from its first line, and garbles all but ASCII that is not encoded.
+		kind := "text/plain; charset=utf-8"
+		if bytes.HasPrefix(doc, []byte("\x1f\x8b")) {
+			kind = "application/x-gzip"
+		}
+		part, err := w.CreatePart(textproto.MIMEHeader{"Content-Type": {kind}, "Content-Transfer-Encoding": {"base64"}})
 		if err != nil {
 			return nil, err
 		}
-		if _, err := part.Write(doc); err != nil {
-			return nil, err
+		const bytesPerLine = 57
+		for line := range slices.Chunk(doc, bytesPerLine) {
+			fmt.Fprintf(part, "%s\r\n", base64.StdEncoding.EncodeToString(line))
 		}
 	}
 	err := w.Close()

@@ -2,7 +2,13 @@ package cloudinit_test
 
 import (
 	"bytes"
+	"encoding/base64"
+	"io"
+	"mime/multipart"
+	"net/mail"
+	"strings"
 	"testing"
+	"unicode"
 
 	"github.com/drover-vm/drover/internal/cloudinit"
 	"github.com/drover-vm/drover/test/check"
@@ -45,4 +51,16 @@ func FuzzMend(f *testing.F) {
 			check.Equal(t, string(got), string(doc))
 		}
 	})
+}
+
+func TestTwoDocumentsKeepEveryByte(t *testing.T) {
+	docs := [][]byte{[]byte(config + "# José, €" + strings.Repeat(" ", 200)), []byte("\x1f\x8b\x08\xff")}
+	data := check.Must(cloudinit.UserData(docs...))(t)
+	check.That(t, !bytes.ContainsFunc(data, func(r rune) bool { return r > unicode.MaxASCII }), "%q is not ASCII", data)
+	message := check.Must(mail.ReadMessage(bytes.NewReader(data)))(t)
+	_, boundary, _ := strings.Cut(message.Header.Get("Content-Type"), "boundary=")
+	parts := multipart.NewReader(message.Body, boundary)
+	for _, doc := range docs {
+		check.Equal(t, check.Must(io.ReadAll(base64.NewDecoder(base64.StdEncoding, check.Must(parts.NextPart())(t))))(t), doc)
+	}
 }

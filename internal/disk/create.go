@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/drover-vm/drover/internal/durable"
 )
 
@@ -47,6 +49,7 @@ func (s Store) Create(ctx context.Context, id string, owner Mark, spec Spec) (er
 			return err
 		}
 		below := spec.Image
+		v.Image = filepath.Base(spec.Image)
 		if !copied {
 			if below, err = filepath.Rel(v.dir, spec.Image); err != nil {
 				return err
@@ -54,6 +57,9 @@ func (s Store) Create(ctx context.Context, id string, owner Mark, spec Spec) (er
 			v.Layers = []string{below, firstLayer}
 		}
 		create = append(create, "-u", "-b", below, "-F", FormatOf(spec.Image))
+	}
+	if err := s.admit(v, spec); err != nil {
+		return err
 	}
 	return s.Scratch.Build(v.dir, func(dir string) (err error) {
 		if _, err := QemuImg.Run(ctx, dir, append(create, firstLayer, strconv.FormatUint(v.SizeFor(spec.Bytes), 10))...); err != nil {
@@ -75,6 +81,21 @@ func (s Store) Create(ctx context.Context, id string, owner Mark, spec Spec) (er
 		}
 		return os.WriteFile(filepath.Join(dir, "volume.json"), meta, 0o600)
 	})
+}
+
+// admit keeps a copy from taking the space that running VMs need.
+func (s Store) admit(v *Volume, spec Spec) error {
+	switch {
+	case spec.Preallocation != "":
+		return durable.Room(s.Dir, v.SizeFor(spec.Bytes))
+	case !spec.Encrypted || spec.Image == "":
+		return nil
+	}
+	var image unix.Stat_t
+	if err := unix.Stat(spec.Image, &image); err != nil {
+		return err
+	}
+	return durable.Room(s.Dir, uint64(image.Blocks)*sector)
 }
 
 // flatten replaces the plain layer in dir by a copy that is allocated and encrypted as v says.

@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -31,7 +30,8 @@ type Volume struct {
 	Owner  Mark `json:"owner"`
 	// Layers are paths from the volume's directory, so that the whole tree can be moved. The lowest comes first.
 	Layers []string `json:"layers"`
-	// ImageBytes is the size of the image that it was made from.
+	// Image is the file name of the image that it was made from, and ImageBytes its size.
+	Image      string `json:"image,omitempty"`
 	ImageBytes uint64 `json:"imageBytes,omitempty"`
 	// Preallocation is falloc or full for a volume that holds all its space, and otherwise empty.
 	Preallocation string `json:"preallocation,omitempty"`
@@ -65,7 +65,15 @@ func (v *Volume) Grow(ctx context.Context, size uint64) error {
 	if err != nil || actual >= size {
 		return err
 	}
-	args, top := []string{"resize", "--preallocation", cmp.Or(v.Preallocation, "off")}, "driver=qcow2,file.filename="+filepath.Base(v.Top())
+	preallocation := "off"
+	// Space that is allocated and never written would decrypt to noise.
+	if v.Preallocation != "" && v.Key == "" {
+		if err := durable.Room(v.dir, size-actual); err != nil {
+			return err
+		}
+		preallocation = v.Preallocation
+	}
+	args, top := []string{"resize", "--preallocation", preallocation}, "driver=qcow2,file.filename="+filepath.Base(v.Top())
 	if v.Key != "" {
 		args, top = append(args, "--object", "secret,id=key,file="+v.Key), top+",encrypt.key-secret=key"
 	}

@@ -67,7 +67,7 @@ func TestAVolumeIsAllocatedAndEncryptedAsAsked(t *testing.T) {
 		{disk.Spec{Preallocation: "falloc"}, 16, 32},
 		{disk.Spec{Preallocation: "full"}, 16, 32},
 		{disk.Spec{Encrypted: true}, 1, 1},
-		{disk.Spec{Encrypted: true, Preallocation: "falloc"}, 16, 32},
+		{disk.Spec{Encrypted: true, Preallocation: "falloc"}, 16, 16},
 	} {
 		c.spec.Image, c.spec.Bytes = image, 16<<20
 		check.OK(t, store.Create(t.Context(), "v", owner, c.spec))
@@ -84,11 +84,18 @@ func TestAVolumeIsAllocatedAndEncryptedAsAsked(t *testing.T) {
 			compare[3] += ",encrypt.key-secret=key"
 			compare = append(compare, "--object", "secret,id=key,file="+v.Key)
 		}
-		check.Must(disk.QemuImg.Run(t.Context(), filepath.Dir(v.Top()), compare...))(t)
 		check.OK(t, v.Grow(t.Context(), 32<<20))
+		check.Must(disk.QemuImg.Run(t.Context(), filepath.Dir(v.Top()), compare...))(t)
 		check.Equal(t, check.Must(disk.VirtualSize(v.Top()))(t), 32<<20)
 		takes(c.grownToMiB)
 		check.OK(t, store.RemoveOwned(owner))
 		check.Equal(t, host.Files(t, root), []string{"base.raw"})
 	}
+}
+
+func TestAThickVolumeThatWouldFillTheDiskIsNotBegun(t *testing.T) {
+	root := host.SmallDisk(t, 64)
+	err := storeIn(t, root).Create(t.Context(), "v", owner, disk.Spec{Bytes: 63 << 20, Preallocation: "full"})
+	check.Is(t, err, syscall.ENOSPC)
+	check.Equal(t, host.Files(t, root), nil)
 }

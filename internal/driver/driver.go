@@ -47,7 +47,7 @@ type Images interface {
 
 // Guest is the service behind CAPABILITY_GUEST.
 type Guest interface {
-	// Exec returns the command's exit code. ErrUnavailable means that the agent does not answer and nothing ran; any
+	// Exec returns the command's exit code. ErrUnavailable means that the agent does not answer or runs no commands; any
 	// other error that the command did not run, or that its outcome is unknown.
 	Exec(ctx context.Context, owner *driverv1.Owner, command []string, streams Streams) (int, error)
 	// Dial connects to a TCP port of the guest, and fails with ErrUnavailable if nothing answers there. ctx bounds only

@@ -33,8 +33,12 @@ type Caller interface {
 
 // Refusal is an error that the agent itself returned.
 type Refusal struct {
-	Desc string `json:"desc"`
+	Class string `json:"class"`
+	Desc  string `json:"desc"`
 }
+
+// Barred is the Class of a command that the agent's configuration has turned off.
+const Barred = "CommandNotFound"
 
 // Error quotes the guest, whose text may hold anything.
 func (r *Refusal) Error() string { return fmt.Sprintf("the guest agent said: %.300q", r.Desc) }

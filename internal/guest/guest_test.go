@@ -31,8 +31,9 @@ func unruly(t *testing.T, reply func(command string) string) *guest.Channel {
 			}
 			if request.Execute == "guest-sync-delimited" {
 				fmt.Fprintf(theirs, "{\"return\": 1}\n\xff{\"return\": %d}\n{\"ret\xff{\"return\": %d}\n", request.Arguments.ID+1, request.Arguments.ID)
-			} else {
-				fmt.Fprint(theirs, reply(request.Execute))
+			} else if text := reply(request.Execute); text != "" {
+				// On a pipe, even an empty write waits for a reader.
+				fmt.Fprint(theirs, text)
 			}
 		}
 	}()

@@ -328,4 +328,22 @@ func TestADescriptorsFilesAndAMissingFileAreDownloaded(t *testing.T) {
 	i := file("absent", "ovf")
 	i.HostAccess, i.GetFile().FallbackUrl = true, s.URL+"/vm/vm.ovf"
 	r.gives(i, content)
+	i = download(s.URL + "/vm/vm.ovf")
+	i.Checksum = sha(r.read("open/vm.ovf"))
+	r.refuses(i, driver.ErrInvalid, "does not cover the disk")
+}
+
+func TestAnEditThatIsTakenBackCostsNoImage(t *testing.T) {
+	r, ended := newRig(t), make(chan struct{})
+	s := serving(t, func(_ int, _ http.ResponseWriter, r *http.Request) {
+		<-r.Context().Done()
+		close(ended)
+	})
+	i, edited := upload(sha(content)), download(s.URL)
+	edited.Ref = i.GetRef()
+	check.OK(t, r.UploadImage(t.Context(), i, bytes.NewReader(content)))
+	check.Must(r.PrepareImage(t.Context(), edited))(t)
+	check.Eventually(t, "the download", func() (bool, any) { return s.requests() > 0, nil })
+	r.gives(i, content)
+	<-ended
 }

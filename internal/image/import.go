@@ -16,6 +16,7 @@ import (
 	"github.com/drover-vm/drover/internal/checksum"
 	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/durable"
 	"github.com/drover-vm/drover/internal/image/fetch"
 	"github.com/drover-vm/drover/internal/image/unpack"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -124,6 +125,11 @@ func (j *job) read(ctx context.Context) ([]disk.Extent, error) {
 	if err != nil {
 		return nil, err
 	}
+	if j.image.GetChecksum() != "" {
+		beside = func(name string) (*unpack.Content, error) {
+			return nil, driver.Errorf(driver.ErrInvalid, "its checksum does not cover the disk, which is in %.100q; pack the two into one tar archive", name)
+		}
+	}
 	return unpack.Disk(content, j.image.GetFormat(), beside)
 }
 
@@ -218,7 +224,7 @@ func (j *job) convert(ctx context.Context, extents []disk.Extent, layout disk.La
 		}
 		data += more
 	}
-	if err := cmp.Or(j.unpacker.Admit(data), j.unpacker.Room(min(data, j.input()))); err != nil {
+	if err := cmp.Or(j.unpacker.Admit(data), durable.Room(j.unpacker.Dir, min(data, j.input()))); err != nil {
 		return err
 	}
 	staged := filepath.Join(j.unpacker.Dir, id+"."+layout.Format)
@@ -244,7 +250,7 @@ func (j *job) watchRoom(ctx context.Context, work func(context.Context) error) e
 	defer stop(nil)
 	go func() {
 		for tick := time.Tick(100 * time.Millisecond); ctx.Err() == nil; <-tick {
-			if err := j.unpacker.Room(0); err != nil {
+			if err := durable.Room(j.unpacker.Dir, 0); err != nil {
 				stop(err)
 			}
 		}

@@ -125,6 +125,11 @@ func (s *Store) PrepareImage(_ context.Context, image *driverv1.Image) (*driverv
 	forced := image.GetPolicy().GetForce() && old.Revision != image.GetPolicy().GetRevision()
 	// An image outlives the source that it was imported from.
 	if state != nil && (src.read == nil || !forced && (src.stamp == "" || src.stamp == old.Stamp)) {
+		// After an edit that was taken back, the work on the other spec must not replace this image.
+		if t := s.tasks[driver.ImageKey(image.GetRef())]; t != nil && t.spec != spec {
+			t.cancel()
+			delete(s.tasks, driver.ImageKey(image.GetRef()))
+		}
 		state.Findings = findings
 		return state, nil
 	}

@@ -64,12 +64,21 @@ func (t Target) Open(ctx context.Context, needTerminal bool) (*Session, error) {
 	s := &Session{guest: guest, owner: t.Owner}
 	switch s.ssh, err = t.connect(ctx, guest); {
 	case err == nil:
-	case !state.GetGuestReady():
+	case !state.GetGuestReady(), !s.agentServes(ctx, needTerminal):
 		return nil, driver.Errorf(driver.ErrUnavailable, "the guest answers neither through an agent nor over SSH (%s)", err.Error())
 	case needTerminal:
 		return nil, driver.Errorf(driver.ErrUnsupported, "a terminal needs SSH (%s)", err.Error())
 	}
 	return s, nil
+}
+
+// firstBootEnded fails while cloud-init may yet start sshd.
+const firstBootEnded = "[ ! -e /run/cloud-init/enabled ] || [ -e /run/cloud-init/result.json ]"
+
+// agentServes says whether to settle for the agent, which often starts before sshd and may be barred from commands.
+func (s *Session) agentServes(ctx context.Context, needTerminal bool) bool {
+	code, err := s.guest.Exec(ctx, s.owner, []string{"sh", "-c", firstBootEnded}, driver.Streams{In: strings.NewReader(""), Out: io.Discard, Err: io.Discard})
+	return !errors.Is(err, driver.ErrUnavailable) && (code == 0 || !needTerminal)
 }
 
 func (t Target) connect(ctx context.Context, guest driver.Guest) (*ssh.Client, error) {
@@ -88,7 +97,7 @@ func (t Target) connect(ctx context.Context, guest driver.Guest) (*ssh.Client, e
 		HostKeyCallback: ssh.FixedHostKey(hostKey), HostKeyAlgorithms: []string{hostKey.Type()},
 	})
 	if err != nil {
-		return nil, fmt.Errorf("%.300q; the guest gets Drover's keys from cloud-init or Ignition", err.Error())
+		return nil, fmt.Errorf("%.300q; a guest gets its keys at its first boot, from the Secret kube-system/drover-login", err.Error())
 	}
 	return ssh.NewClient(client, channels, requests), nil
 }

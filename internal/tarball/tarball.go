@@ -86,6 +86,10 @@ func Unpack(r io.Reader, dir, name string) error {
 		if entry != name && !strings.HasPrefix(entry, name+"/") {
 			return fmt.Errorf("the guest sent %.200q, which was not asked for", header.Name)
 		}
+		if entry == name && header.Typeflag == tar.TypeSymlink {
+			// It would lead to a file of this host, which a copy back would send to the guest.
+			return fmt.Errorf("the guest sent a link in place of %.200q", name)
+		}
 		if err := extract(root, entry, header, archive); err != nil {
 			return err
 		}

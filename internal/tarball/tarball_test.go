@@ -33,8 +33,8 @@ func TestAGuestWritesNothingButTheTree(t *testing.T) {
 	for _, entries := range [][]tar.Header{
 		{{Name: "other"}},
 		{{Name: "tree/../../outside"}},
-		{{Name: "tree", Typeflag: tar.TypeSymlink, Linkname: ".."}, {Name: "tree/outside"}},
-		{{Name: "tree", Typeflag: tar.TypeSymlink, Linkname: "../outside"}, {Name: "tree"}},
+		{{Name: "tree", Typeflag: tar.TypeSymlink, Linkname: "../mine"}},
+		{{Name: "tree", Typeflag: tar.TypeDir}, {Name: "tree/up", Typeflag: tar.TypeSymlink, Linkname: "../.."}, {Name: "tree/up/outside"}},
 		{{Name: "tree", Typeflag: tar.TypeLink, Linkname: "../mine"}},
 		{{Name: "tree", Typeflag: tar.TypeChar}},
 	} {

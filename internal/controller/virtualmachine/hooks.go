@@ -107,9 +107,9 @@ func (p *pass) postStart(ctx context.Context) error {
 	return err
 }
 
-// preStop returns a wait until the hook has ended, well or badly.
+// preStop returns a wait until the hook has ended, well or badly. It leaves the guest a quarter of the time to shut down in.
 func (p *pass) preStop(ctx context.Context) error {
-	left := p.shutdownDeadline.Sub(p.clock.Now())
+	left := max(p.shutdownDeadline.Sub(p.clock.Now())-p.shutdownTimeout()/4, time.Millisecond)
 	if ended, err := p.runHook(ctx, api.ConditionPreStop, p.lifecycle().PreStop, left); ended || err != nil {
 		return err
 	}

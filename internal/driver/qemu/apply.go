@@ -65,12 +65,16 @@ func (d *Driver) create(ctx context.Context, m *driverv1.Machine, start bool) (*
 	made, err := d.makeVolumes(ctx, m, nil)
 	if err == nil {
 		err = d.scratch.Build(v.dir, v.record.write)
-		if errors.Is(err, fs.ErrExist) {
-			// Someone has put a VM here since Open. It is not this call's to remove.
-			return nil, d.undo(made, fmt.Errorf("%s appeared while Drover ran; restart Drover to load it", v.dir))
-		}
 	}
-	if err == nil && start {
+	if errors.Is(err, fs.ErrExist) {
+		err = fmt.Errorf("%s appeared while Drover ran; restart Drover to load it", v.dir)
+	}
+	if err != nil {
+		// Whatever is in the VM's directory is not this call's to remove.
+		d.devices.set(v.slot, nil)
+		return nil, d.undo(made, err)
+	}
+	if start {
 		err = v.start(ctx)
 	}
 	// With no QEMU left, no guest has run, and there is no data to lose in what this call made.
@@ -114,5 +118,5 @@ func (v *vm) update(ctx context.Context, m *driverv1.Machine) error {
 			return err
 		}
 	}
-	return v.catchUp(ctx)
+	return v.catchUp(ctx, false)
 }

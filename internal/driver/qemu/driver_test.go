@@ -175,6 +175,16 @@ func TestTinyTakesItsSettingsFromTheSeed(t *testing.T) {
 	l.awaitAddresses(m, "10.0.2.15", "192.0.2.7")
 }
 
+func TestAnAgentThatRunsNoCommandsIsNoWayIn(t *testing.T) {
+	l := newLab(t)
+	m := l.Machine("a", "vm")
+	m.CloudInit.UserData = []byte("#!/bin/sh\nmkdir /etc/qemu\nprintf '[general]\\nblock-rpcs=guest-exec\\n' >/etc/qemu/qemu-ga.conf\n")
+	l.Launch(m)
+	l.AwaitGuest(m)
+	_, _, _, err := l.Exec(m, "", "true")
+	check.Is(t, err, driver.ErrUnavailable, "disabled")
+}
+
 func forward(m *driverv1.Machine, protocol driverv1.Protocol, port int) {
 	m.Nics[0].Forwards = append(m.Nics[0].Forwards, &driverv1.PortForward{Protocol: protocol, HostIp: "127.0.0.1", HostPort: uint32(port), GuestPort: 7000})
 }

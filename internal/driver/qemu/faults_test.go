@@ -209,6 +209,10 @@ func TestVolumesFromAnInterruptedCreateAreTakenUpOrRemoved(t *testing.T) {
 		l.Reopen(func() { check.OK(t, os.RemoveAll(filepath.Join(l.dir, "vms", id))) })
 	}
 	before := check.Must(os.Stat(l.top(kept, 0)))(t)
+	id := kept.GetDisks()[0].GetImageId()
+	kept.Disks[0].ImageId = l.Upload("other", make([]byte, 512))
+	check.Is(t, check.Err(l.Submit(kept, driverv1.IfAbsent_IF_ABSENT_CREATE)), driver.ErrInvalid, "another image")
+	kept.Disks[0].ImageId = id
 	l.Create(kept)
 	check.That(t, os.SameFile(before, check.Must(os.Stat(l.top(kept, 0)))(t)), "the volume was made again")
 	check.OK(t, l.Delete(t.Context(), dropped.GetOwner()))

@@ -153,7 +153,7 @@ func (v *vm) follow(ctx context.Context, run *instance) {
 				if v.running() != run {
 					return nil
 				}
-				return v.catchUp(ctx)
+				return v.catchUp(ctx, true)
 			})
 		}
 		if settled := v.look(ctx, run); !settled && pause <= lastRetry {

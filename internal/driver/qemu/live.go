@@ -37,9 +37,9 @@ type block struct {
 }
 
 // catchUp makes the live changes that are due. The caller is inside change.
-func (v *vm) catchUp(ctx context.Context) error {
+func (v *vm) catchUp(ctx context.Context, evenIfNoneIsKnown bool) error {
 	r, run := *v.current(), v.running()
-	if run == nil || !r.Boot.Changing {
+	if run == nil || !r.Boot.Changing && !evenIfNoneIsKnown {
 		return nil
 	}
 	has := *r.Boot

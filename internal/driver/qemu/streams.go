@@ -44,7 +44,10 @@ func (d *Driver) Exec(ctx context.Context, owner *driverv1.Owner, command []stri
 		return 0, driver.Errorf(driver.ErrUnavailable, "the guest agent does not answer; the guest must run qemu-guest-agent")
 	}
 	code, err := guest.Exec(ctx, run.agent, command, streams.In, streams.Out, streams.Err)
-	if refusal := (*guest.Refusal)(nil); errors.As(err, &refusal) || errors.Is(err, guest.ErrRequest) {
+	switch refusal := (*guest.Refusal)(nil); {
+	case errors.As(err, &refusal) && refusal.Class == guest.Barred:
+		return 0, driver.Errorf(driver.ErrUnavailable, "%w", err)
+	case refusal != nil, errors.Is(err, guest.ErrRequest):
 		return 0, driver.Errorf(driver.ErrInvalid, "%w", err)
 	}
 	return code, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/image"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
@@ -30,7 +31,7 @@ type job struct {
 // slowly does work, which must be safe to repeat, after any that an earlier call left for this VM. It fails with
 // ErrUnderWay if that takes too long. The caller is inside change.
 func (d *Driver) slowly(ctx context.Context, owner *driverv1.Owner, work func(context.Context) error) error {
-	slot, patience := driver.Slot(owner), time.After(d.options.JobPatience)
+	slot := driver.Slot(owner)
 	for own := false; !own; {
 		d.mu.Lock()
 		j := d.jobs[slot]
@@ -46,10 +47,15 @@ func (d *Driver) slowly(ctx context.Context, owner *driverv1.Owner, work func(co
 			})
 		}
 		d.mu.Unlock()
+		// Only the call that begins the work waits for it, so long work holds no caller for long.
+		patience := d.options.JobPatience
+		if !own {
+			patience /= 100
+		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-patience:
+		case <-time.After(patience):
 			return driver.Errorf(driver.ErrUnderWay, "the VM's disks are being written")
 		case <-j.done:
 		}
@@ -85,9 +91,11 @@ func (d *Driver) makeVolumes(ctx context.Context, m *driverv1.Machine, known []s
 			continue
 		}
 		absent := func() (bool, error) {
-			_, err := d.openVolume(m.GetOwner(), wanted.GetId())
+			volume, err := d.openVolume(m.GetOwner(), wanted.GetId())
 			if errors.Is(err, fs.ErrNotExist) {
 				return true, nil
+			} else if err == nil && image.IDOf(volume.Image) != wanted.GetImageId() {
+				err = driver.Errorf(driver.ErrInvalid, "the VM's disk was made from another image already; set the image back, or delete the VM and create it anew")
 			}
 			return false, err
 		}
@@ -109,23 +117,23 @@ func (d *Driver) makeVolumes(ctx context.Context, m *driverv1.Machine, known []s
 	return made, nil
 }
 
-func volumeSpec(wanted *driverv1.Volume, image string) disk.Spec {
+func volumeSpec(wanted *driverv1.Volume, path string) disk.Spec {
 	return disk.Spec{
-		Image: image, Bytes: wanted.GetSizeBytes(), Preallocation: preallocations[wanted.GetAllocation()], Encrypted: wanted.GetKeyProvider() != "",
+		Image: path, Bytes: wanted.GetSizeBytes(), Preallocation: preallocations[wanted.GetAllocation()], Encrypted: wanted.GetKeyProvider() != "",
 	}
 }
 
 func (d *Driver) makeVolume(ctx context.Context, owner *driverv1.Owner, wanted *driverv1.Volume) (err error) {
-	var image string
+	var path string
 	if id := wanted.GetImageId(); id != "" {
 		defer d.images.Pin(id)()
-		if image, err = d.images.Path(id); err != nil {
+		if path, err = d.images.Path(id); err != nil {
 			return err
 		}
 	} else if wanted.GetSizeBytes() == 0 {
 		return driver.Errorf(driver.ErrInvalid, "a new disk needs an image or a size")
 	}
-	return d.volumes.Create(ctx, wanted.GetId(), mark(owner), volumeSpec(wanted, image))
+	return d.volumes.Create(ctx, wanted.GetId(), mark(owner), volumeSpec(wanted, path))
 }
 
 // openVolume returns a volume only to its owner.

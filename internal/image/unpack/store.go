@@ -6,9 +6,8 @@ import (
 	"io"
 	"os"
 	"slices"
-	"syscall"
 
-	"golang.org/x/sys/unix"
+	"github.com/drover-vm/drover/internal/durable"
 )
 
 const (
@@ -20,8 +19,6 @@ const (
 	freeBytes = 512 << 20
 	maxRatio  = 500
 
-	// maxReserve is the most space that an import leaves for running VMs.
-	maxReserve = 1 << 30
 	// roomInterval is how much is written between looks at the free space.
 	roomInterval = 64 << 20
 )
@@ -51,18 +48,6 @@ func (b bounded) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Room returns ENOSPC unless size can be written to Dir and leave 2% of its disk free, or maxReserve if that is less.
-func (u *Unpacker) Room(size uint64) error {
-	var disk unix.Statfs_t
-	if err := unix.Statfs(u.Dir, &disk); err != nil {
-		return err
-	}
-	if block := uint64(disk.Bsize); disk.Blocks > 0 && disk.Bavail*block < size+min(disk.Blocks*block/50, maxReserve) {
-		return syscall.ENOSPC
-	}
-	return nil
-}
-
 // store copies r to a new file, with holes for its zeros.
 func (u *Unpacker) store(r io.Reader) (*os.File, error) {
 	if len(u.files) >= maxFiles {
@@ -77,7 +62,7 @@ func (u *Unpacker) store(r io.Reader) (*os.File, error) {
 	block := make([]byte, blockBytes)
 	for offset := int64(0); ; offset += blockBytes {
 		if offset%roomInterval == 0 {
-			if err := u.Room(0); err != nil {
+			if err := durable.Room(u.Dir, 0); err != nil {
 				return nil, err
 			}
 		}

@@ -1,7 +1,7 @@
 # Writes each script in the user data to a file of its own, without the BOM and CRs that an editor may have added.
 # The user data is one document, or a MIME message of several.
 
-function begin_part() { parts++; first = 1 }
+function begin_part() { parts++; first = 1; decoder = "" }
 
 NR == 1 { begin_part() }
 { sub(/\r$/, "") }
@@ -11,7 +11,9 @@ NR == 1 && /^Content-Type: multipart\/.*boundary=/ {
 	headers = 1
 }
 boundary != "" && index($0, "--" boundary) == 1 { begin_part(); headers = 1; next }
+headers && tolower($0) ~ /^content-transfer-encoding: *base64/ { decoder = "base64 -d | awk -v parts=" (parts - 1) " -f /etc/tiny/user-data.awk" }
 headers { headers = ($0 != ""); next }
+decoder != "" { print | decoder; next }
 first {
 	sub(/^\357\273\277/, "")
 	if ($0 == "") next

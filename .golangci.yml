@@ -55,7 +55,7 @@ linters:
           deny:
             - {pkg: github.com/drover-vm/drover/internal/standalone, desc: start it as a child process}
         public-packages-stand-alone:
-          files: ["**/api/infra/**", "**/proto/drover/**"]
+          files: ["**/api/infra/**", "**/api/drover/**", "**/proto/drover/**"]
           deny:
             - {pkg: github.com/drover-vm/drover/internal, desc: public packages import nothing internal}
         drivers-know-no-api:
@@ -64,7 +64,9 @@ linters:
             - "**/internal/cgroup/**"
             - "**/internal/cloudinit/**"
             - "**/internal/disk/**"
+            - "**/internal/firewall/**"
             - "**/internal/guest/**"
+            - "**/internal/hostnet/**"
             - "**/internal/image/**"
             - "**/internal/login/**"
           deny:
@@ -83,9 +85,10 @@ linters:
           deny:
             - {pkg: github.com/drover-vm/drover/internal/driver/, desc: use the Driver interface}
             - {pkg: github.com/drover-vm/drover/internal/disk, desc: use the Driver interface}
+            - {pkg: github.com/drover-vm/drover/internal/hostnet, desc: use the Driver interface}
             - {pkg: github.com/drover-vm/drover/internal/image, desc: use the Driver interface}
         leaves-import-nothing-of-ours:
-          files: ["**/internal/{catalog,cgroup,checksum,tarball,urlguard}/*.go", "!$test"]
+          files: ["**/internal/{catalog,cgroup,checksum,ipam,tarball,urlguard}/*.go", "!$test"]
           deny:
             - {pkg: github.com/drover-vm/drover, desc: every layer may use it}
         machine-is-pure:

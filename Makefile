@@ -17,7 +17,7 @@ test-long: test-deps
 	@hack/deps.sh long
 	@hack/debian-guest.sh bin/test/debian.qcow2
 	$(GO_TEST) -timeout 90m -tags long ./test/long
-	CGO_ENABLED=1 $(GO_TEST) -timeout 30m -race ./internal/driver/... ./internal/guest ./internal/image/... ./internal/controller/...
+	CGO_ENABLED=1 $(GO_TEST) -timeout 30m -race ./internal/driver/... ./internal/guest ./internal/hostnet ./internal/image/... ./internal/controller/...
 
 bench: test-deps
 	@hack/deps.sh long

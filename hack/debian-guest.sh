@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Assembles the guest of the long tests in the file $1, unless it is there: Debian 12 as its cloud images have it, with
+# Assembles the guest of the long tests in the file $1, unless that is newer than this: Debian 12 as its cloud images have it, with
 # cloud-init and sshd and without a guest agent. It reads only a NoCloud seed, so it looks for no metadata service.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
-[ ! -e "$1" ] || exit 0
+[ ! "$1" -nt "$0" ] || exit 0
 mkdir -p "$(dirname "$1")"
 target=$(realpath "$1")
 work=$(mktemp -d)
@@ -13,7 +13,7 @@ cd "$work"
 echo "==> Assembling a Debian guest"
 # shellcheck disable=SC2016 # The hook's $1 is the new root.
 mmdebstrap --quiet --variant=minbase --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
-	--include=linux-image-cloud-amd64,systemd-sysv,udev,dbus,cloud-init,cloud-guest-utils,netplan.io,openssh-server,sudo,e2fsprogs \
+	--include=linux-image-cloud-amd64,systemd-sysv,udev,dbus,cloud-init,cloud-guest-utils,netplan.io,openssh-server,sudo,e2fsprogs,iproute2,nftables \
 	--customize-hook='
 		printf "datasource_list: [NoCloud, None]\nlocale: false\n" >"$1/etc/cloud/cloud.cfg.d/90-seed.cfg"
 		echo "LABEL=root / ext4 defaults 0 0" >"$1/etc/fstab"

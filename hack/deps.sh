@@ -17,6 +17,7 @@ need() {
 }
 [ "${1-}" != test ] && [ "${1-}" != long ] || need <<'END'
 bzip2 bzip2
+ip iproute2
 zstd zstd
 END
 [ "${1-}" != long ] || need <<'END'
@@ -38,6 +39,7 @@ mkfs.fat dosfstools
 mke2fs e2fsprogs
 xz xz-utils
 swtpm swtpm
+nft nftables
 /usr/share/OVMF ovmf
 END
 

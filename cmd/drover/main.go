@@ -8,10 +8,12 @@ import (
 	"syscall"
 
 	"github.com/drover-vm/drover/internal/cli"
+	"github.com/drover-vm/drover/internal/hostnet/netd"
 	"github.com/drover-vm/drover/internal/standalone"
 )
 
 func main() {
+	netd.Intercept()
 	ctx, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks for an orderly end, and a second ends the process.
 	context.AfterFunc(ctx, restoreSignals)

@@ -2,10 +2,12 @@ package cli
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"math"
+	"net/netip"
 	"os"
 	"regexp"
 	"strconv"
@@ -28,19 +30,53 @@ func (l *launch) customize(s *session, spec *api.VirtualMachineSpec) (err error)
 	if l.disk != 0 {
 		spec.BootDisk = &api.BootDisk{SizeGiB: new(int32((l.disk + 1023) / 1024))}
 	}
-	nic := api.VMNetworkRef{Name: "default"}
+	if l.userData != "" {
+		spec.UserData, err = readUserData(l.userData, s.in)
+	}
+	return err
+}
+
+// connect gives spec its NICs. Ports lead to the first.
+func (l *launch) connect(ctx context.Context, s *session, spec *api.VirtualMachineSpec) (err error) {
+	if len(l.networks)+len(l.addresses)+len(l.ports) == 0 {
+		return nil
+	}
+	nics := make([]api.VMNetworkRef, max(len(l.networks), 1))
+	if len(l.addresses) > len(nics) {
+		return errors.New("there are more --ip than NICs; give a --network for each")
+	}
+	for i := range nics {
+		if nics[i].Name = "default"; i > 0 {
+			nics[i].Name = fmt.Sprint("nic", i)
+		}
+	}
+	for i, name := range l.networks {
+		if nics[i].NetworkRef, err = s.find(ctx, "VMNetworkAttachment", name, &api.VMNetworkAttachmentList{}); err != nil {
+			return err
+		}
+	}
+	for i, text := range l.addresses {
+		address, _, hasPrefix := strings.Cut(text, "/")
+		if !hasPrefix {
+			text += "/32"
+		}
+		prefix, err := netip.ParsePrefix(text)
+		if err != nil || !prefix.Addr().Is4() {
+			return fmt.Errorf("--ip %q is not an IPv4 address such as 192.0.2.10 or 192.0.2.10/24", l.addresses[i])
+		}
+		if nics[i].IPAddress = address; hasPrefix {
+			nics[i].Prefix = new(int32(prefix.Bits()))
+		}
+	}
 	for _, text := range l.ports {
 		ports, err := parsePorts(text)
 		if err != nil {
 			return err
 		}
-		nic.Ports = append(nic.Ports, ports)
-		spec.Networks = []api.VMNetworkRef{nic}
+		nics[0].Ports = append(nics[0].Ports, ports)
 	}
-	if l.userData != "" {
-		spec.UserData, err = readUserData(l.userData, s.in)
-	}
-	return err
+	spec.Networks = nics
+	return nil
 }
 
 func readUserData(name string, in io.Reader) (*api.UserData, error) {

@@ -18,11 +18,7 @@ import (
 )
 
 func (a *app) imageCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "image", Short: "Fetch, list and delete images", Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
-		return cmd.Help()
-	}}
-	cmd.AddCommand(a.pullCommand(), a.importCommand(), a.listImagesCommand(), a.deleteImageCommand())
-	return cmd
+	return group("image", "Fetch, list and delete images", a.pullCommand(), a.importCommand(), a.listImagesCommand(), a.deleteImageCommand())
 }
 
 func presentableImage(image *api.VMImage) *api.VMImage {

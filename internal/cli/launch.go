@@ -31,13 +31,13 @@ const (
 )
 
 type launch struct {
-	image, class, provider string
-	cpus                   int32
-	memory, disk           size
-	userData               string
-	ports                  []string
-	patience               patience
-	output                 format
+	image, class, provider     string
+	cpus                       int32
+	memory, disk               size
+	userData                   string
+	ports, networks, addresses []string
+	patience                   patience
+	output                     format
 }
 
 func (a *app) launchCommand() *cobra.Command {
@@ -57,6 +57,8 @@ func (a *app) launchCommand() *cobra.Command {
 	cmd.Flags().Var(&l.disk, "disk", "size of the boot disk, such as 40G (default: the class's)")
 	cmd.Flags().StringVar(&l.userData, "user-data", "", "file with cloud-init user data or an Ignition config; - is standard input")
 	cmd.Flags().StringArrayVarP(&l.ports, "publish", "p", nil, "lead a port of the host to the guest, as [IP:]HOST:GUEST[/udp]")
+	cmd.Flags().StringArrayVar(&l.networks, "network", nil, "network to put a NIC on, as NAME or NAMESPACE/NAME; repeat it for more NICs")
+	cmd.Flags().StringArrayVar(&l.addresses, "ip", nil, "fixed IPv4 address of the first NIC, as IP[/PREFIX]; repeat it for the next")
 	l.patience.addTo(cmd)
 	l.output.addTo(cmd)
 	return cmd
@@ -67,7 +69,7 @@ func (l *launch) run(ctx context.Context, s *session, name string) error {
 		return fmt.Errorf("%q cannot name a VM; use up to 253 lower-case letters, digits, hyphens and dots", name)
 	}
 	vm := &api.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: name}}
-	if err := errors.Join(l.customize(s, &vm.Spec), l.fill(ctx, s, &vm.Spec)); err != nil {
+	if err := errors.Join(l.customize(s, &vm.Spec), l.fill(ctx, s, &vm.Spec), l.connect(ctx, s, &vm.Spec)); err != nil {
 		return err
 	}
 	if vm.Spec.ImageRef == nil {

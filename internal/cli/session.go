@@ -62,7 +62,7 @@ func (a *app) connect() (*session, error) {
 	}
 	// Knowing our own kinds saves a round of discovery.
 	mapper := meta.NewDefaultRESTMapper(nil)
-	for _, kind := range []string{"VirtualMachine", "VMClass", "VMImage", "Provider"} {
+	for _, kind := range []string{"VirtualMachine", "VMClass", "VMImage", "VMNetworkAttachment", "Provider"} {
 		mapper.Add(api.GroupVersion.WithKind(kind), meta.RESTScopeNamespace)
 	}
 	s.client, err = client.NewWithWatch(config, client.Options{Scheme: scheme, Mapper: mapper, FieldOwner: fieldManager})

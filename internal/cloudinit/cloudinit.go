@@ -86,17 +86,6 @@ func (m MetaData) Hostname() string {
 // Bytes returns the meta-data document.
 func (m MetaData) Bytes() ([]byte, error) { return yaml.Marshal(m.root) }
 
-// NetworkConfig returns a version 2 network configuration that runs DHCP on each NIC. The client identifies itself
-// by MAC, not by machine ID, so that clones do not get one another's lease.
-func NetworkConfig(macs []string) ([]byte, error) {
-	ethernets := mapping()
-	for i, mac := range macs {
-		nic := mapping("match", mapping("macaddress", quoted(mac)), "dhcp4", plain("true"), "dhcp-identifier", plain("mac"))
-		ethernets.Content = append(ethernets.Content, plain(fmt.Sprintf("nic%d", i)), nic)
-	}
-	return yaml.Marshal(mapping("version", plain("2"), "ethernets", ethernets))
-}
-
 // UserData returns one document as it is, and several as the parts of a MIME message.
 func UserData(docs ...[]byte) ([]byte, error) {
 	if len(docs) < 2 {

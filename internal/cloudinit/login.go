@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -24,7 +27,11 @@ if command -v restorecon >/dev/null; then restorecon -R /root/.ssh; fi
 
 // VendorData returns what gives a guest its login. cloud-init applies it beside the user data, which overrides it.
 func VendorData(login Login) ([]byte, error) {
-	config, err := yaml.Marshal(mapping("ssh_keys", mapping("ecdsa_private", quoted(login.HostPrivateKey), "ecdsa_public", quoted(login.HostPublicKey))))
+	config, err := yaml.Marshal(mapping(
+		"ssh_keys", mapping("ecdsa_private", quoted(login.HostPrivateKey), "ecdsa_public", quoted(login.HostPublicKey)),
+		// Otherwise a guest would keep the NICs and addresses of its first boot.
+		"updates", mapping("network", mapping("when", sequence([]string{"boot", "boot-new-instance"}, plain))),
+	))
 	if err != nil {
 		return nil, err
 	}
@@ -44,8 +51,9 @@ func CheckIgnition(config []byte) error {
 	return nil
 }
 
-// Ignition returns a config that sets the host name and login, and has the user's configs merged over it as they are.
-func Ignition(hostname string, login Login, configs ...[]byte) ([]byte, error) {
+// Ignition returns a config that sets the host name, login and NICs, and has the user's configs merged over it as they
+// are.
+func Ignition(hostname string, login Login, interfaces []Interface, configs ...[]byte) ([]byte, error) {
 	type object = map[string]any
 	source := func(content []byte) object {
 		return object{"source": "data:;base64," + base64.StdEncoding.EncodeToString(content)}
@@ -57,13 +65,23 @@ func Ignition(hostname string, login Login, configs ...[]byte) ([]byte, error) {
 	for _, config := range configs {
 		merged = append(merged, source(config))
 	}
+	files := []object{
+		file("/etc/hostname", 0o644, hostname+"\n"),
+		file("/etc/ssh/ssh_host_ecdsa_key", 0o600, login.HostPrivateKey),
+		file("/etc/ssh/ssh_host_ecdsa_key.pub", 0o644, login.HostPublicKey+"\n"),
+	}
+	network := networkFiles(interfaces)
+	for _, path := range slices.Sorted(maps.Keys(network)) {
+		// networkd reads its units as an ordinary user, and NetworkManager no file that such a one can.
+		mode := 0o600
+		if strings.HasSuffix(path, ".network") {
+			mode = 0o644
+		}
+		files = append(files, file(path, mode, network[path]))
+	}
 	return json.Marshal(object{
 		"ignition": object{"version": "3.0.0", "config": object{"merge": merged}},
 		"passwd":   object{"users": []object{{"name": "root", "sshAuthorizedKeys": []string{login.AuthorizedKey}}}},
-		"storage": object{"files": []object{
-			file("/etc/hostname", 0o644, hostname+"\n"),
-			file("/etc/ssh/ssh_host_ecdsa_key", 0o600, login.HostPrivateKey),
-			file("/etc/ssh/ssh_host_ecdsa_key.pub", 0o644, login.HostPublicKey+"\n"),
-		}},
+		"storage":  object{"files": files},
 	})
 }

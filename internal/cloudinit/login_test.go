@@ -23,7 +23,7 @@ func TestAnIgnitionConfigTravelsAsItIsBesideOurs(t *testing.T) {
 		}
 		Storage struct{ Files []struct{ Contents source } }
 	}
-	check.OK(t, json.Unmarshal(check.Must(cloudinit.Ignition("web", cloudinit.Login{AuthorizedKey: "key"}, []byte(users)))(t), &got))
+	check.OK(t, json.Unmarshal(check.Must(cloudinit.Ignition("web", cloudinit.Login{AuthorizedKey: "key"}, nil, []byte(users)))(t), &got))
 	text := func(s source) string {
 		return string(check.Must(base64.StdEncoding.DecodeString(strings.TrimPrefix(s.Source, "data:;base64,")))(t))
 	}

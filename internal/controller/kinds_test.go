@@ -62,12 +62,11 @@ func TestAnImageSaysWhereItIs(t *testing.T) {
 func TestKindsWithoutAControllerSaySo(t *testing.T) {
 	w := emptyWorld(t)
 	for kind, spec := range map[string]string{
-		"VMNetworkAttachment": "network: {}",
-		"VMSnapshot":          "vmRef: {name: a}",
-		"VMClone":             "{source: {vmRef: {name: a}}, target: {name: b}}",
-		"VMSet":               "{selector: {}, template: {spec: {classRef: {name: c}}}}",
-		"VMPlacementPolicy":   "{}",
-		"VMMigration":         "{source: {vmRef: {name: a}}, target: {name: b, providerRef: {name: p}}}",
+		"VMSnapshot":        "vmRef: {name: a}",
+		"VMClone":           "{source: {vmRef: {name: a}}, target: {name: b}}",
+		"VMSet":             "{selector: {}, template: {spec: {classRef: {name: c}}}}",
+		"VMPlacementPolicy": "{}",
+		"VMMigration":       "{source: {vmRef: {name: a}}, target: {name: b, providerRef: {name: p}}}",
 	} {
 		w.await(w.create(w.home, kind, "x", spec), "Unsupported", "no controller for "+kind)
 	}

@@ -21,16 +21,20 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/drivers"
 	"github.com/drover-vm/drover/internal/controller/images"
+	"github.com/drover-vm/drover/internal/controller/ippool"
 	"github.com/drover-vm/drover/internal/controller/keyring"
+	"github.com/drover-vm/drover/internal/controller/networks"
 	"github.com/drover-vm/drover/internal/controller/provider"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/unserved"
 	"github.com/drover-vm/drover/internal/controller/virtualmachine"
 	"github.com/drover-vm/drover/internal/controller/vmclass"
 	"github.com/drover-vm/drover/internal/controller/vmimage"
+	"github.com/drover-vm/drover/internal/controller/vmnetwork"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/login"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -55,7 +59,7 @@ type Manager struct {
 // New prepares a Manager for an API server that has the CRDs.
 func New(ctx context.Context, cluster *rest.Config, options Options) (*Manager, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(clientgoscheme.AddToScheme(scheme), api.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), api.AddToScheme(scheme), drover.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	mgr, err := manager.New(cluster, manager.Options{
@@ -73,6 +77,10 @@ func New(ctx context.Context, cluster *rest.Config, options Options) (*Manager, 
 	if err != nil {
 		return nil, err
 	}
+	book, err := networks.NewBook(ctx, mgr)
+	if err != nil {
+		return nil, err
+	}
 	pool := drivers.NewPool(options.Openers, options.Home)
 	resolver := refs.Resolver{Reader: mgr.GetClient(), Home: options.Home}
 	keys := &keyring.Keyring{Client: mgr.GetClient(), Namespace: metav1.NamespaceSystem}
@@ -81,7 +89,9 @@ func New(ctx context.Context, cluster *rest.Config, options Options) (*Manager, 
 		provider.Setup(mgr, pool),
 		vmclass.Setup(mgr, resolver, pool, options.Clock),
 		vmimage.Setup(mgr, resolver, pool, options.Clock),
-		virtualmachine.Setup(mgr, resolver, pool, keys, options.Clock),
+		ippool.Setup(mgr),
+		vmnetwork.Setup(mgr, resolver, pool, options.Clock),
+		virtualmachine.Setup(mgr, resolver, pool, keys, book, options.Clock),
 		unserved.Setup(mgr),
 	)
 }

@@ -25,6 +25,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller"
 	"github.com/drover-vm/drover/internal/driver"
@@ -220,7 +221,9 @@ func (w *world) add(obj client.Object) client.Object {
 func (w *world) create(namespace, kind, name, spec string) client.Object {
 	w.Helper()
 	obj := &unstructured.Unstructured{Object: map[string]any{"spec": w.parse(spec)}}
-	obj.SetGroupVersionKind(api.GroupVersion.WithKind(kind))
+	if obj.SetGroupVersionKind(api.GroupVersion.WithKind(kind)); kind == "IPPool" {
+		obj.SetGroupVersionKind(drover.GroupVersion.WithKind(kind))
+	}
 	obj.SetNamespace(namespace)
 	obj.SetName(name)
 	return w.add(obj)

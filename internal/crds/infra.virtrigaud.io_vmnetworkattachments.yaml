@@ -67,7 +67,8 @@ spec:
                     description: Client settings, for DHCP.
                     properties:
                       clientID:
-                        description: Identifier sent to the server.
+                        description: 'What the identifier sent to the server is made
+                          from: mac, the default, or duid.'
                         maxLength: 255
                         type: string
                       hostname:
@@ -77,7 +78,8 @@ spec:
                       options:
                         additionalProperties:
                           type: string
-                        description: Further DHCP options.
+                        description: Further options for Drover's DHCP server to send,
+                          by name or number.
                         maxProperties: 20
                         type: object
                     type: object
@@ -334,6 +336,15 @@ spec:
                         minimum: 1
                         type: integer
                     type: object
+                  subnets:
+                    description: |-
+                      Its CIDRs, one for each IP version at most. The default is that of the pool or static address or, for a network
+                      that Drover makes, a /24 in 10.128.0.0/9 that follows from its name.
+                    items:
+                      maxLength: 49
+                      type: string
+                    maxItems: 2
+                    type: array
                   type:
                     default: bridged
                     description: How it connects to the outside.
@@ -344,6 +355,17 @@ spec:
                     - host-only
                     - external
                     type: string
+                  uplink:
+                    description: The host's interface that an external network is
+                      on.
+                    maxLength: 15
+                    type: string
+                  vlan:
+                    description: Tag for the traffic of a bridged or external network.
+                    format: int32
+                    maximum: 4094
+                    minimum: 1
+                    type: integer
                   vsphere:
                     description: The network on vSphere.
                     properties:
@@ -484,7 +506,8 @@ spec:
                     minimum: 1000
                     type: integer
                   priority:
-                    description: Precedence over other traffic.
+                    description: Precedence over other traffic, sent as the class
+                      selector of that number unless dscp is set.
                     format: int32
                     maximum: 7
                     minimum: 0
@@ -493,6 +516,10 @@ spec:
               security:
                 description: Filtering, isolation and encryption.
                 properties:
+                  antiSpoofing:
+                    description: Keep each guest to its own MAC and addresses, and
+                      from serving DHCP or router advertisements. The default is true.
+                    type: boolean
                   encryption:
                     description: Protection of traffic between hosts.
                     properties:
@@ -501,7 +528,8 @@ spec:
                         description: Encrypt it.
                         type: boolean
                       keyRef:
-                        description: Secret that holds the key.
+                        description: Secret with the keys key, 32 or more random bytes,
+                          and hosts, the ADDRESS:PORT of every host.
                         properties:
                           name:
                             description: Name of the object.
@@ -583,7 +611,8 @@ spec:
                               - message: end must not be below start
                                 rule: '!has(self.end) || self.end >= self.start'
                             priority:
-                              description: Position among the rules.
+                              description: 'Position among the rules: the lowest comes
+                                first, and those without one last.'
                               format: int32
                               maximum: 1000
                               minimum: 1
@@ -708,7 +737,8 @@ spec:
                 format: int32
                 type: integer
               ipAllocations:
-                description: Addresses in use.
+                description: The lowest 256 addresses in use. The IPClaims of the
+                  namespace have all.
                 items:
                   description: IPAllocation is one address in use.
                   properties:
@@ -720,7 +750,7 @@ spec:
                       description: The address.
                       type: string
                     leaseExpiry:
-                      description: When its DHCP lease ends.
+                      description: 'Never set: an address is held until its NIC goes.'
                       format: date-time
                       type: string
                     mac:
@@ -767,7 +797,8 @@ spec:
                       description: The state in one sentence.
                       type: string
                     state:
-                      description: Its state in the hypervisor's words.
+                      description: Active while a VM runs on it there, and otherwise
+                        Inactive.
                       type: string
                   required:
                   - available
@@ -777,6 +808,11 @@ spec:
               ready:
                 description: VMs can join it.
                 type: boolean
+              subnets:
+                description: Its CIDRs, as far as they are known.
+                items:
+                  type: string
+                type: array
             type: object
         type: object
     served: true

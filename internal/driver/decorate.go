@@ -116,3 +116,11 @@ func (d decorated) UploadImage(ctx context.Context, image *driverv1.Image, conte
 	}
 	return images.UploadImage(ctx, image, content)
 }
+
+func (d decorated) SetPolicy(ctx context.Context, owner *driverv1.Owner, network string, policy *driverv1.NicPolicy) error {
+	networks, err := Service[Networks](d.Driver)
+	if err != nil {
+		return err
+	}
+	return d.around(ctx, "SetPolicy", func(ctx context.Context) error { return networks.SetPolicy(ctx, owner, network, policy) })
+}

@@ -45,6 +45,12 @@ type Images interface {
 	ReleaseImages(ctx context.Context, refs []*driverv1.ImageRef) error
 }
 
+// Networks is the service behind CAPABILITY_NETWORKS.
+type Networks interface {
+	// SetPolicy gives a VM's NICs on one network a policy, in its definition and at once.
+	SetPolicy(ctx context.Context, owner *driverv1.Owner, network string, policy *driverv1.NicPolicy) error
+}
+
 // Guest is the service behind CAPABILITY_GUEST.
 type Guest interface {
 	// Exec returns the command's exit code. ErrUnavailable means that the agent does not answer or runs no commands; any

@@ -35,7 +35,7 @@ func RestartFields(booted, wanted *driverv1.Machine) []string {
 		{"memory_mib", booted.GetMemoryMib() == wanted.GetMemoryMib()},
 		{"disks[0]", SameDisk(booted.GetDisks()[0], wanted.GetDisks()[0])},
 		{"disks", sameSet(booted.GetDisks()[1:], wanted.GetDisks()[1:], SameDisk)},
-		{"nics", slices.EqualFunc(booted.GetNics(), wanted.GetNics(), sameNic)},
+		{"nics", sameSet(booted.GetNics(), wanted.GetNics(), sameNic)},
 		{"cloud_init.user_data", slices.Equal(booted.GetCloudInit().GetUserData(), wanted.GetCloudInit().GetUserData())},
 		{"cloud_init.meta_data", slices.Equal(booted.GetCloudInit().GetMetaData(), wanted.GetCloudInit().GetMetaData())},
 		{"platform.uefi", was.GetUefi() == is.GetUefi()},

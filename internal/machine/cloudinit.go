@@ -55,15 +55,11 @@ func (b *builder) cloudInit() {
 			b.refusals.add(Invalid, doc.path, "%v", err)
 		}
 	}
-	var macs []string
-	for _, nic := range b.Machine.GetNics() {
-		macs = append(macs, nic.GetMac())
-	}
 
 	b.Machine.CloudInit = &driverv1.CloudInit{
 		UserData:      b.must(userPath)(cloudinit.UserData(parts...)),
 		MetaData:      b.must(metaPath)(metaData.Bytes()),
-		NetworkConfig: b.must("spec.networks")(cloudinit.NetworkConfig(macs)),
+		NetworkConfig: b.must("spec.networks")(cloudinit.NetworkConfig(b.interfaces)),
 		VendorData:    b.must(userPath)(cloudinit.VendorData(b.Login)),
 	}
 	b.ignition(metaData.Hostname())
@@ -78,7 +74,7 @@ func (b *builder) ignition(hostname string) {
 	for _, doc := range b.documents(path, given.Inline, given.SecretRef, b.Ignition, ignitionKeys) {
 		configs = append(configs, b.must(doc.path)(doc.text, cloudinit.CheckIgnition(doc.text)))
 	}
-	b.Machine.Ignition = b.must(path)(cloudinit.Ignition(hostname, b.Login, configs...))
+	b.Machine.Ignition = b.must(path)(cloudinit.Ignition(hostname, b.Login, b.interfaces, configs...))
 }
 
 // must passes a document on, and blames a field if it could not be made.

@@ -1,8 +1,8 @@
 package machine
 
 import (
-	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -21,14 +21,19 @@ type Inputs struct {
 	// UserData, MetaData and Ignition are the data of the Secrets that the VM names for them.
 	UserData, MetaData, Ignition map[string][]byte
 	Login                        cloudinit.Login
+	// Networks has each that the VM names, under NetworkName.
+	Networks map[string]*Network
 	// AtHome says that the VM is in the home namespace.
 	AtHome bool
 }
 
-// Resolved is a Machine that still lacks its images, whose IDs depend on the Provider.
+// Resolved is a Machine that still lacks its images, whose IDs depend on the Provider, and the addresses that it Wants.
 type Resolved struct {
 	Machine *driverv1.Machine
+	Wants   []Want
 	origins
+
+	inputs Inputs
 }
 
 // origins gives, for paths in what a driver takes, the API field behind them.
@@ -40,12 +45,24 @@ type builder struct {
 	Resolved
 
 	refusals Refusals
+	// granted answers the Wants, in their order, once they are known.
+	granted    []netip.Addr
+	interfaces []cloudinit.Interface
 }
 
 // Resolve returns the Machine for a VM, or Refusals.
-func Resolve(in Inputs) (Resolved, error) {
-	b := &builder{Inputs: in, refusals: pendingInVM(&in.VM.Spec)}
-	b.origins = origins{}
+func Resolve(in Inputs) (Resolved, error) { return resolve(in, nil) }
+
+// Grant gives the Machine an address for each of its Wants.
+func (r Resolved) Grant(addresses []netip.Addr) error {
+	again, err := resolve(r.inputs, addresses)
+	r.Machine.Nics, r.Machine.CloudInit, r.Machine.Ignition = again.Machine.GetNics(), again.Machine.GetCloudInit(), again.Machine.GetIgnition()
+	return err
+}
+
+func resolve(in Inputs, granted []netip.Addr) (Resolved, error) {
+	b := &builder{Inputs: in, refusals: pendingInVM(&in.VM.Spec), granted: granted}
+	b.origins, b.inputs = origins{}, in
 	b.Machine = &driverv1.Machine{
 		Owner:       in.Owner,
 		DisplayName: in.VM.Name + "." + in.VM.Namespace,
@@ -92,48 +109,6 @@ func (b *builder) hostDevices() {
 	}
 	b.from("gpus", "spec.resources.gpu")
 	b.from("gpus.memory_mib", "spec.resources.gpu.memory")
-}
-
-func (b *builder) nics() {
-	b.from("nics", "spec.networks")
-	networks := b.VM.Spec.Networks
-	if len(networks) == 0 {
-		networks = []api.VMNetworkRef{{Name: "default"}}
-	}
-	for i, network := range networks {
-		nic := &driverv1.Nic{Name: network.Name, Mac: b.mac(network)}
-		at, path := fmt.Sprintf("nics[%d]", i), fmt.Sprintf("spec.networks[%d]", i)
-		b.from(at, path)
-		b.from(at+".mac", path+".macAddress")
-		for j, port := range network.Ports {
-			nic.Forwards = append(nic.Forwards, forward(port))
-			at, path := fmt.Sprintf("%s.forwards[%d]", at, j), fmt.Sprintf("%s.ports[%d]", path, j)
-			b.from(at, path)
-			b.from(at+".host_ip", path+".hostIP")
-			b.from(at+".host_port", path+".hostPort")
-		}
-		b.Machine.Nics = append(b.Machine.Nics, nic)
-	}
-}
-
-// mac depends on the owner and the NIC's name alone, so it never changes. It is locally administered, with 40 bits
-// to keep a large fleet on one network free of collisions.
-func (b *builder) mac(network api.VMNetworkRef) string {
-	if network.MACAddress != "" {
-		return strings.ToLower(strings.ReplaceAll(network.MACAddress, "-", ":"))
-	}
-	hex := driver.Derive(b.Owner, "nic/"+network.Name)
-	return strings.Join([]string{"52", hex[0:2], hex[2:4], hex[4:6], hex[6:8], hex[8:10]}, ":")
-}
-
-func forward(port api.PortForward) *driverv1.PortForward {
-	protocol := driverv1.Protocol_PROTOCOL_TCP
-	if port.Protocol == "UDP" {
-		protocol = driverv1.Protocol_PROTOCOL_UDP
-	}
-	return &driverv1.PortForward{
-		Protocol: protocol, HostIp: cmp.Or(port.HostIP, "127.0.0.1"), HostPort: uint32(port.HostPort), GuestPort: uint32(port.GuestPort),
-	}
 }
 
 // Origin returns the API field behind a path in the Machine, or behind the nearest one that encloses it.

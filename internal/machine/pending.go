@@ -1,8 +1,6 @@
 package machine
 
 import (
-	"fmt"
-
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 )
 
@@ -17,14 +15,17 @@ func pendingInVM(s *api.VirtualMachineSpec) (r Refusals) {
 	r.pending(orZero(s.Snapshot).RevertToRef != nil, "spec.snapshot.revertToRef")
 	r.pending(orZero(lifecycle.PostStart).Snapshot != nil, "spec.lifecycle.postStart.snapshot")
 	r.pending(orZero(lifecycle.PreStop).Snapshot != nil, "spec.lifecycle.preStop.snapshot")
-	for i, network := range s.Networks {
-		at := fmt.Sprintf("spec.networks[%d].", i)
-		r.pending(network.NetworkRef != nil, at+"networkRef")
-		r.pending(network.IPAddress != "", at+"ipAddress")
-		r.pending(network.Prefix != nil, at+"prefix")
-		r.pending(network.Gateway != "", at+"gateway")
-		r.pending(network.DNS != "", at+"dns")
-	}
+	return r
+}
+
+func pendingInNetwork(n *api.NetworkConfig) (r Refusals) {
+	libvirt := orZero(n.Libvirt)
+	r.pending(libvirt.NetworkName != "", "spec.network.libvirt.networkName")
+	r.pending(libvirt.FilterRef != nil, "spec.network.libvirt.filterRef")
+	// Another hypervisor's section is passed over, unless it is all that says what the network is.
+	onlyElsewhere := n.Libvirt == nil && !departs(n.Type, api.NetworkTypeBridged)
+	r.pending(onlyElsewhere && n.VSphere != nil, "spec.network.vsphere")
+	r.pending(onlyElsewhere && n.Proxmox != nil, "spec.network.proxmox")
 	return r
 }
 

@@ -1,5 +1,6 @@
 // Package machine turns API objects into what a driver takes, and refuses the fields that cannot be passed on.
-// It is pure: it imports the API, proto, cloudinit, catalog, checksum and the driver interface, and never a client.
+// It is pure: it imports the API, proto, cloudinit, ipam, catalog, checksum and the driver interface, and never a
+// client.
 package machine
 
 import (

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller"
 	"github.com/drover-vm/drover/internal/crds"
@@ -63,7 +64,7 @@ func (p *controlPlane) install(ctx context.Context) error {
 		served, err := p.clientset.Discovery().ServerPreferredNamespacedResources()
 		missing := len(definitions)
 		for _, list := range served {
-			if list.GroupVersion == api.GroupVersion.String() {
+			if list.GroupVersion == api.GroupVersion.String() || list.GroupVersion == drover.GroupVersion.String() {
 				missing -= len(list.APIResources)
 			}
 		}

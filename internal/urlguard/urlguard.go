@@ -23,8 +23,8 @@ const (
 // ErrRefused marks a request that the guard has stopped.
 var ErrRefused = errors.New("not allowed")
 
-// metadataServices are those of the clouds that keep theirs outside the link-local ranges: AWS, Google and Alibaba.
-var metadataServices = []netip.Addr{
+// MetadataServices are those of the clouds that keep theirs outside the link-local ranges: AWS, Google and Alibaba.
+var MetadataServices = []netip.Addr{
 	netip.MustParseAddr("fd00:ec2::254"), netip.MustParseAddr("fd20:ce::254"), netip.MustParseAddr("100.100.100.200"),
 }
 
@@ -44,7 +44,7 @@ func (g Guard) Check(addr netip.Addr) error {
 		addr = netip.AddrFrom4([4]byte(addr.AsSlice()[12:]))
 	}
 	switch {
-	case addr.IsLinkLocalUnicast(), addr.IsMulticast(), slices.Contains(metadataServices, addr):
+	case addr.IsLinkLocalUnicast(), addr.IsMulticast(), slices.Contains(MetadataServices, addr):
 		return fmt.Errorf("%s is a link-local, multicast or metadata address, which is %w in a URL", addr, ErrRefused)
 	case !g.Loopback && (addr.IsLoopback() || addr.IsUnspecified()):
 		return fmt.Errorf("%s is Drover's own host, which is %w in a URL outside the home namespace", addr, ErrRefused)

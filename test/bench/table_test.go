@@ -11,11 +11,14 @@ import (
 	"testing"
 	"text/tabwriter"
 	"time"
+
+	"github.com/drover-vm/drover/internal/hostnet/netd"
 )
 
 var table = tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 
 func TestMain(m *testing.M) {
+	netd.Intercept()
 	m.Run()
 	_ = table.Flush()
 }
@@ -35,7 +38,7 @@ func compare(what string, target float64, pairs int, measured, baseline func() f
 		order[1-i%2]()
 		ratios = append(ratios, ours[i]/theirs[i])
 	}
-	row(what, median(ratios), target, fmt.Sprintf("median of %d pairs; %.2f s (%.2f to %.2f) against %.2f s (%.2f to %.2f)",
+	row(what, median(ratios), target, fmt.Sprintf("median of %d pairs; %.3g s (%.3g to %.3g) against %.3g s (%.3g to %.3g)",
 		pairs, median(ours), slices.Min(ours), slices.Max(ours), median(theirs), slices.Min(theirs), slices.Max(theirs)))
 }
 

@@ -14,12 +14,17 @@ var descriptive = []string{
 	"VMImage spec.distribution.kernel",
 	"VMImage spec.distribution.variant",
 	"VMImage spec.distribution.version",
+	"VMNetworkAttachment spec.metadata",
+	"VMNetworkAttachment spec.security.firewall.rules[].name",
 	"VirtualMachine spec.importedDisk.source",
 	"VirtualMachine spec.importedDisk.migrationRef",
 }
 
 // passedOver are sections for a hypervisor that has no driver yet, beside which an object works without them.
 var passedOver = []string{"VMImage spec.prepare.storage.vsphere"}
+
+// neverSet are status fields that are about something that Drover does not have, as their documentation says.
+var neverSet = []string{"VMNetworkAttachment status.ipAllocations[].leaseExpiry"}
 
 // imageStore is where a claimed field must be seen to arrive.
 const imageStore = "qemu's image store"
@@ -33,6 +38,10 @@ var claims = map[string]claim{
 	"Provider spec.hostDevices":       {"qemu", "TestAProviderOffersItsDevicesByNamespace"},
 	"Provider spec.accelerator":       {"qemu", "TestAProvidersSettingsReachItsDriver"},
 	"Provider spec.allowedPaths":      {"qemu", "TestAProvidersSettingsReachItsDriver"},
+
+	"IPClaim spec": {"controller", "TestNoAddressIsGivenTwice"},
+	"VMNetworkAttachment spec.ipAllocation.poolConfig.poolRef": {"controller", "TestNoAddressIsGivenTwice"},
+	"VirtualMachine spec.networks[].networkRef":                {"controller", "TestANetworkInUseStays"},
 
 	"VMImage spec.source.builtin":                           {"qemu", "TestALifeFromLaunchToDelete"},
 	"VMImage spec.source.catalog":                           {imageStore, "TestThePublishersChecksumFileIsObeyed"},
@@ -90,6 +99,10 @@ var reported = []struct{ kind, proof, names string }{
 	{"Provider", "TestAProviderReportsItsHypervisor", "healthy version capabilities conditions observedGeneration"},
 	{"Provider", "TestCreateTakesTwoWritesAndARestartNone", "connectedVMs"},
 	{"Provider", "TestAProvidersSettingsReachItsDriver", "accelerator"},
+	{"IPPool", "TestNoAddressIsGivenTwice", "allocated free allocations[].ip allocations[].vm conditions observedGeneration"},
+	{"VMNetworkAttachment", "TestANetworkInUseStays", "ready phase message subnets availableOn connectedVMs conditions observedGeneration " +
+		"ipAllocations[].vm ipAllocations[].ip ipAllocations[].mac ipAllocations[].allocatedAt providerStatus{}.available providerStatus{}.id " +
+		"providerStatus{}.state providerStatus{}.lastUpdated providerStatus{}.message"},
 	{"VMClass", "TestCreateTakesTwoWritesAndARestartNone", "usedByVMs observedGeneration"},
 	{"VMClass", "TestRefusedFieldsStopAVMAndHintsDoNot", "conditions"},
 	{"VMImage", "TestAnImageSaysWhereItIs", "ready phase message availableOn conditions observedGeneration lastPrepareTime size checksum format " +

@@ -2,11 +2,14 @@
 package fields_test
 
 import (
+	stdcmp "cmp"
 	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"io/fs"
+	"maps"
+	"net/netip"
 	"os"
 	"regexp"
 	"slices"
@@ -17,10 +20,12 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 	"sigs.k8s.io/yaml"
 
+	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/crds"
 	"github.com/drover-vm/drover/internal/driver/qemu"
 	store "github.com/drover-vm/drover/internal/image"
+	"github.com/drover-vm/drover/internal/ipam"
 	"github.com/drover-vm/drover/internal/machine"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
@@ -36,10 +41,13 @@ const (
 
 // bases are the objects in which each field is changed. The other kinds have no controller.
 var bases = map[string]string{
-	"Provider":       "{metadata: {name: p, namespace: home}, spec: {type: qemu, hostDevices: [{name: one, pci: '01:00.0'}, {name: two, usb: '0001:0002'}]}}",
-	"VMClass":        "{metadata: {name: c}, spec: {cpu: 4, memory: 1Gi}}",
-	"VMImage":        "{metadata: {name: i}, spec: {source: {libvirt: {path: /base}}}}",
-	"VirtualMachine": "{metadata: {name: v, namespace: home}, spec: {classRef: {name: c}, imageRef: {name: i}}}",
+	"Provider":            "{metadata: {name: p, namespace: home}, spec: {type: qemu, hostDevices: [{name: one, pci: '01:00.0'}, {name: two, usb: '0001:0002'}]}}",
+	"VMClass":             "{metadata: {name: c}, spec: {cpu: 4, memory: 1Gi}}",
+	"IPPool":              "{metadata: {name: pool}, spec: {subnets: [{cidr: 192.0.2.0/24}]}}",
+	"IPClaim":             "{spec: {}}",
+	"VMNetworkAttachment": "{metadata: {name: net, namespace: home}, spec: {network: {type: nat, subnets: [192.0.2.0/24]}}}",
+	"VMImage":             "{metadata: {name: i}, spec: {source: {libvirt: {path: /base}}}}",
+	"VirtualMachine":      "{metadata: {name: v, namespace: home}, spec: {classRef: {name: c}, imageRef: {name: i}}}",
 }
 
 // outcome is what becomes of a set of objects.
@@ -53,13 +61,17 @@ type outcome struct {
 
 func run(t *testing.T, kind string, obj map[string]any) outcome {
 	var (
-		provider api.Provider
-		class    api.VMClass
-		image    api.VMImage
-		vm       api.VirtualMachine
-		o        outcome
+		provider   api.Provider
+		class      api.VMClass
+		image      api.VMImage
+		vm         api.VirtualMachine
+		attachment api.VMNetworkAttachment
+		pool       drover.IPPool
+		o          outcome
 	)
-	for name, typed := range map[string]any{"Provider": &provider, "VMClass": &class, "VMImage": &image, "VirtualMachine": &vm} {
+	for name, typed := range map[string]any{
+		"Provider": &provider, "VMClass": &class, "VMImage": &image, "VirtualMachine": &vm, "VMNetworkAttachment": &attachment, "IPPool": &pool,
+	} {
 		text := []byte(bases[name])
 		if name == kind {
 			text = check.Must(json.Marshal(obj))(t)
@@ -73,8 +85,13 @@ func run(t *testing.T, kind string, obj map[string]any) outcome {
 			keys[name][key] = []byte(name + key)
 		}
 	}
+	network, ofNetwork := connect(kind, &vm, &attachment, &pool)
+	if o.Refusals = ofNetwork; len(ofNetwork) > 0 {
+		return o
+	}
 	resolved, err := machine.Resolve(machine.Inputs{
-		VM: &vm, Class: &class, Owner: &driverv1.Owner{Id: "id", Namespace: "home"}, UserData: secret, MetaData: secret, Ignition: secret, AtHome: true,
+		Networks: map[string]*machine.Network{"home/one": network, "home/two": network, "one/one": network, "two/one": network},
+		VM:       &vm, Class: &class, Owner: &driverv1.Owner{Id: "id", Namespace: "home"}, UserData: secret, MetaData: secret, Ignition: secret, AtHome: true,
 	})
 	errors.As(err, &o.Refusals)
 	wanted, ofImage := machine.Image(&image, keys, true)
@@ -88,11 +105,36 @@ func run(t *testing.T, kind string, obj map[string]any) outcome {
 	for _, drive := range resolved.Machine.GetCdroms() {
 		drive.ImageId = drive.GetImageName()
 	}
+	var addresses []netip.Addr
+	for _, want := range resolved.Wants {
+		next, _ := new(ipam.Taken).Next(want.Pool)
+		addresses = append(addresses, stdcmp.Or(want.Fixed, want.Preferred, next))
+	}
+	check.OK(t, resolved.Grant(addresses))
 	o.Plan = qemu.PlanFor(config, resolved.Machine, true)
 	stored := store.Inspect(o.Image)
 	o.Refusals = slices.Concat(resolved.Explain(o.Plan.Findings.GetRefusals()), wanted.Explain(stored.GetRefusals()))
 	o.Hints = slices.Concat(resolved.Explain(o.Plan.Findings.GetHints()), wanted.Explain(stored.GetHints()))
 	return o
+}
+
+// connect puts the VM on the network, and that on the pool, if those are what is being changed.
+func connect(kind string, vm *api.VirtualMachine, attachment *api.VMNetworkAttachment, pool *drover.IPPool) (*machine.Network, machine.Refusals) {
+	in := machine.NetworkInputs{Object: attachment, AtHome: true}
+	if kind == "IPPool" {
+		attachment.Spec.Network.Subnets = nil
+		attachment.Spec.IPAllocation = &api.IPAllocationConfig{Type: api.IPAllocationPool, PoolConfig: &api.IPPoolConfig{PoolRef: api.LocalObjectReference{Name: "pool"}}}
+	}
+	if kind == "IPPool" || kind == "VMNetworkAttachment" {
+		vm.Spec.Networks = []api.VMNetworkRef{{Name: "nic", NetworkRef: &api.ObjectRef{Name: "one"}}}
+	}
+	var ofPool machine.Refusals
+	if machine.PoolOf(attachment) != "" {
+		in.Pools, ofPool = machine.Pools(&pool.Spec)
+	}
+	in.Key = map[string][]byte{"key": []byte(sum + machine.KeyOf(attachment)), "hosts": []byte("192.0.2.1:1")}
+	network, refusals := machine.ResolveNetwork(in)
+	return network, append(ofPool, refusals...)
 }
 
 type row struct{ status, where, proof string }
@@ -109,9 +151,10 @@ func try(t *testing.T, f *field, root *schema) (e effects) {
 			// Another hypervisor's section is passed over unless it is the only one.
 			obj["spec"].(map[string]any)["source"] = map[string]any{}
 		}
-		for section, more := range contexts {
+		// A narrower context comes later, and has the last word.
+		for _, section := range slices.Sorted(maps.Keys(contexts)) {
 			if within(f.String(), section) {
-				check.OK(t, yaml.Unmarshal([]byte(more), new(obj["spec"].(map[string]any))))
+				check.OK(t, yaml.Unmarshal([]byte(contexts[section]), new(obj["spec"].(map[string]any))))
 			}
 		}
 		if section, name := reach(obj, root, f.path); value != nil {
@@ -190,6 +233,9 @@ func judgeStatus(f *field) row {
 		if r.kind == f.kind && slices.Contains(strings.Fields(r.names), strings.TrimPrefix(f.path, "status.")) {
 			return row{"honoured", "controller", r.proof}
 		}
+	}
+	if slices.Contains(neverSet, f.String()) {
+		return row{"refused", "never applies", "-"}
 	}
 	if bases[f.kind] == "" && f.path == "status.conditions" {
 		return row{"honoured", "controller", unservedTest}

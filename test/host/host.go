@@ -92,7 +92,12 @@ func Fill(t testing.TB, dir string) (free func()) {
 }
 
 // QEMUs returns the IDs of the VMs' processes that work within dir, which must be the test's own.
-func QEMUs(t testing.TB, dir string) (pids []int) {
+func QEMUs(t testing.TB, dir string) []int { return workingIn(t, dir, "/vms/") }
+
+// Netds is QEMUs for the processes that serve networks.
+func Netds(t testing.TB, dir string) []int { return workingIn(t, dir, "/local/network") }
+
+func workingIn(t testing.TB, dir, part string) (pids []int) {
 	t.Helper()
 	for _, entry := range check.Must(os.ReadDir("/proc"))(t) {
 		pid, err := strconv.Atoi(entry.Name())
@@ -100,7 +105,7 @@ func QEMUs(t testing.TB, dir string) (pids []int) {
 			continue
 		}
 		cwd, _ := os.Readlink(fmt.Sprintf("/proc/%d/cwd", pid))
-		if strings.HasPrefix(cwd, dir+"/") && strings.Contains(cwd, "/vms/") {
+		if strings.HasPrefix(cwd, dir+"/") && strings.Contains(cwd, part) {
 			pids = append(pids, pid)
 		}
 	}
@@ -149,6 +154,11 @@ func Leftovers(t testing.TB, providerDir string) (names []string) {
 	for _, sub := range []string{"vms", "volumes", "keys", "scratch"} {
 		for _, name := range Entries(t, filepath.Join(providerDir, sub)) {
 			names = append(names, filepath.Join(sub, name))
+		}
+	}
+	for _, name := range Entries(t, filepath.Join(providerDir, "network")) {
+		if name != "control.sock" && !strings.HasPrefix(name, "netd.log") {
+			names = append(names, filepath.Join("network", name))
 		}
 	}
 	return names

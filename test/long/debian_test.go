@@ -14,20 +14,27 @@ import (
 	"testing"
 
 	"github.com/creack/pty"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/host"
 	"github.com/drover-vm/drover/test/testenv"
 )
 
-// The guest has the real cloud-init and sshd, and no agent.
-func TestAStockCloudImageIsSetUpAndReached(t *testing.T) {
-	s, dir := testenv.NewStandalone(t, t.TempDir()), t.TempDir()
+func withDebian(t *testing.T) *testenv.Standalone {
+	s := testenv.NewStandalone(t, t.TempDir())
 	s.Up()
 	server := httptest.NewServer(http.FileServer(http.Dir(host.Repo("bin", "test"))))
 	t.Cleanup(server.Close)
 	s.Do("image", "pull", server.URL+"/debian.qcow2")
+	return s
+}
 
+// The guest has the real cloud-init and sshd, and no agent.
+func TestAStockCloudImageIsSetUpAndReached(t *testing.T) {
+	s, dir := withDebian(t), t.TempDir()
 	key := filepath.Join(dir, "key")
 	run(t, "", nil, "ssh-keygen", "-t", "ed25519", "-N", "", "-f", key)
 	userData := strings.ReplaceAll(fmt.Sprintf(`#cloud-config
@@ -68,6 +75,32 @@ users:
 	s.Up()
 	s.Do("restart", "web")
 	check.Equal(t, s.Do("exec", "web", "--", "id", "-un", "alice"), "alice\n")
+	s.Do("delete", "web")
+	s.AssertEmpty()
+}
+
+func TestACloudImageGetsItsStaticAddress(t *testing.T) {
+	s := withDebian(t)
+	s.Do("network", "create", "lab", "--subnet", "10.9.0.0/24", "--subnet", "fd09::/64", "--mtu", "1400")
+	s.Do("network", "create", "back", "--type", "isolated", "--subnet", "10.8.0.0/24")
+	check.Contains(t, s.Do("launch", "web", "--image", "debian", "--memory", "1G", "--disk", "3G", "--network", "lab", "--ip", "10.9.0.50", "--network", "back", "--timeout", "15m"),
+		"10.9.0.50, fd09::2, 10.8.0.2")
+	const survey = "cloud-init status --wait >/dev/null; ip -o addr; ip link; ip route; ip -6 route; networkctl status --no-pager"
+	// An address from DHCP would be "dynamic".
+	check.Contains(t, s.Feed(survey, "shell", "web"), "10.9.0.50/24 brd 10.9.0.255 scope global en", "fd09::2/64", "mtu 1400", "default via 10.9.0.1", "default via fd09::1",
+		"DNS: 10.9.0.1", "default.internal", "10.8.0.2/24", "dynamic")
+
+	vm := s.Await("web", "the VM", func(*api.VirtualMachine) bool { return true })
+	check.OK(t, s.Client().Patch(t.Context(), vm, client.RawPatch(types.JSONPatchType, []byte(`[{"op": "replace", "path": "/spec/networks/0/ipAddress", "value": "10.9.0.60"}]`))))
+	s.Do("restart", "web", "--timeout", "15m")
+	check.Contains(t, s.Feed(survey, "shell", "web", "--timeout", "15m"), "10.9.0.60/24 brd 10.9.0.255 scope global en")
+
+	// Its kernel has VLANs and WireGuard, which this host's may lack.
+	program := filepath.Join(t.TempDir(), "hostnet.test")
+	run(t, host.Repo(), nil, "go", "test", "-c", "-vet=off", "-tags", "long", "-ldflags=-s -w", "-o", program, "./internal/hostnet")
+	s.Do("cp", program, "web:/root")
+	check.Contains(t, s.Do("exec", "web", "--", "/root/hostnet.test", "-test.v", "-test.run", "VLAN|WireGuard"),
+		"--- PASS: TestVLANsKeepGuestsApart", "--- PASS: TestWireGuardJoinsTwoHosts")
 	s.Do("delete", "web")
 	s.AssertEmpty()
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -27,6 +28,8 @@ type Standalone struct {
 	Env     []string
 	// User is who runs the program, if not the test's own.
 	User *syscall.Credential
+	// Wrapper is a command that runs it, if any.
+	Wrapper []string
 }
 
 // NewStandalone starts nothing yet. At the end of the test it ends the control plane and any VMs that are left.
@@ -44,7 +47,7 @@ func NewStandalone(t testing.TB, home string) *Standalone {
 		if _, err := s.Dir.Holder(); err == nil {
 			s.Kill()
 		}
-		for _, pid := range s.QEMUs() {
+		for _, pid := range append(s.QEMUs(), host.Netds(t, string(s.Dir))...) {
 			host.Kill(t, pid)
 		}
 	})
@@ -53,7 +56,8 @@ func NewStandalone(t testing.TB, home string) *Standalone {
 
 // Command prepares a run of the program.
 func (s *Standalone) Command(args ...string) *exec.Cmd {
-	cmd := exec.Command(s.Program, args...)
+	args = slices.Concat(s.Wrapper, []string{s.Program}, args)
+	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env, cmd.Dir, cmd.SysProcAttr = s.Env, "/", &syscall.SysProcAttr{Credential: s.User}
 	return cmd
 }

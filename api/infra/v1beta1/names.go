@@ -26,6 +26,8 @@ const (
 	FinalizerVirtualMachine = "virtualmachine.infra.virtrigaud.io/finalizer"
 	// FinalizerProvider holds a Provider while VirtualMachines live on it.
 	FinalizerProvider = "drover.dev/in-use"
+	// FinalizerNetwork holds a VMNetworkAttachment while VirtualMachines are on it.
+	FinalizerNetwork = "drover.dev/in-use"
 )
 
 // Condition types. Ready is on every object; the others are absent unless they have something to say.
@@ -71,7 +73,7 @@ const (
 	ReasonBackOff = "BackOff"
 	// ReasonInUse means that a deletion waits for the object's users to go.
 	ReasonInUse = "InUse"
-	// ReasonExhausted means that the host is out of memory or disk, or that a port is taken.
+	// ReasonExhausted means that the host is out of memory or disk, or that a port or an address is taken.
 	ReasonExhausted = "Exhausted"
 	// ReasonUnavailable means that the hypervisor cannot be used at present.
 	ReasonUnavailable = "Unavailable"

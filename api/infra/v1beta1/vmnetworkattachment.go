@@ -71,6 +71,21 @@ type NetworkConfig struct {
 	// +kubebuilder:validation:Maximum=9000
 	// +optional
 	MTU *int32 `json:"mtu,omitempty"`
+	// Its CIDRs, one for each IP version at most. The default is that of the pool or static address or, for a network
+	// that Drover makes, a /24 in 10.128.0.0/9 that follows from its name.
+	// +kubebuilder:validation:MaxItems=2
+	// +kubebuilder:validation:items:MaxLength=49
+	// +optional
+	Subnets []string `json:"subnets,omitempty"`
+	// The host's interface that an external network is on.
+	// +kubebuilder:validation:MaxLength=15
+	// +optional
+	Uplink string `json:"uplink,omitempty"`
+	// Tag for the traffic of a bridged or external network.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=4094
+	// +optional
+	VLAN *int32 `json:"vlan,omitempty"`
 }
 
 // NetworkQoSConfig limits and marks traffic.
@@ -83,7 +98,7 @@ type NetworkQoSConfig struct {
 	// +kubebuilder:validation:Minimum=1000
 	// +optional
 	EgressLimit *int64 `json:"egressLimit,omitempty"`
-	// Precedence over other traffic.
+	// Precedence over other traffic, sent as the class selector of that number unless dscp is set.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=7
 	// +optional
@@ -126,10 +141,13 @@ type VMNetworkAttachmentStatus struct {
 	// Providers that have it.
 	// +optional
 	AvailableOn []string `json:"availableOn,omitempty"`
+	// Its CIDRs, as far as they are known.
+	// +optional
+	Subnets []string `json:"subnets,omitempty"`
 	// Number of VMs on it.
 	// +optional
 	ConnectedVMs int32 `json:"connectedVMs,omitempty"`
-	// Addresses in use.
+	// The lowest 256 addresses in use. The IPClaims of the namespace have all.
 	// +optional
 	IPAllocations []IPAllocation `json:"ipAllocations,omitempty"`
 	// Its state on each Provider, by name.
@@ -160,7 +178,7 @@ type IPAllocation struct {
 	// When it was given.
 	// +optional
 	AllocatedAt *metav1.Time `json:"allocatedAt,omitempty"`
-	// When its DHCP lease ends.
+	// Never set: an address is held until its NIC goes.
 	// +optional
 	LeaseExpiry *metav1.Time `json:"leaseExpiry,omitempty"`
 }
@@ -172,7 +190,7 @@ type ProviderNetworkStatus struct {
 	// What the Provider calls it.
 	// +optional
 	ID string `json:"id,omitempty"`
-	// Its state in the hypervisor's words.
+	// Active while a VM runs on it there, and otherwise Inactive.
 	// +optional
 	State string `json:"state,omitempty"`
 	// When this entry last changed.

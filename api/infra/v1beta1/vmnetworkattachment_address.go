@@ -62,7 +62,7 @@ type IPPoolConfig struct {
 
 // DHCPConfig sets up a guest's DHCP client.
 type DHCPConfig struct {
-	// Identifier sent to the server.
+	// What the identifier sent to the server is made from: mac, the default, or duid.
 	// +kubebuilder:validation:MaxLength=255
 	// +optional
 	ClientID string `json:"clientID,omitempty"`
@@ -70,7 +70,7 @@ type DHCPConfig struct {
 	// +kubebuilder:validation:MaxLength=255
 	// +optional
 	Hostname string `json:"hostname,omitempty"`
-	// Further DHCP options.
+	// Further options for Drover's DHCP server to send, by name or number.
 	// +kubebuilder:validation:MaxProperties=20
 	// +optional
 	Options map[string]string `json:"options,omitempty"`

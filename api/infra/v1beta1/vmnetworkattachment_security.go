@@ -2,6 +2,9 @@ package v1beta1
 
 // NetworkSecurityConfig protects a network.
 type NetworkSecurityConfig struct {
+	// Keep each guest to its own MAC and addresses, and from serving DHCP or router advertisements. The default is true.
+	// +optional
+	AntiSpoofing *bool `json:"antiSpoofing,omitempty"`
 	// Packet filter on each NIC.
 	// +optional
 	Firewall *FirewallConfig `json:"firewall,omitempty"`
@@ -54,7 +57,7 @@ type FirewallRule struct {
 	// Destination ports to match.
 	// +optional
 	Ports *PortRange `json:"ports,omitempty"`
-	// Position among the rules.
+	// Position among the rules: the lowest comes first, and those without one last.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	// +optional
@@ -101,7 +104,7 @@ type NetworkEncryptionConfig struct {
 	// +kubebuilder:validation:Enum=ipsec;wireguard;openvpn
 	// +optional
 	Protocol string `json:"protocol,omitempty"`
-	// Secret that holds the key.
+	// Secret with the keys key, 32 or more random bytes, and hosts, the ADDRESS:PORT of every host.
 	// +optional
 	KeyRef *LocalObjectReference `json:"keyRef,omitempty"`
 }

@@ -3,6 +3,7 @@
 package drivers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -102,6 +103,16 @@ func (p *Pool) Describe(ctx context.Context, provider *api.Provider) (*driverv1.
 		return nil, err
 	}
 	return d.Describe(ctx)
+}
+
+// Judge returns the hints that a Provider would ignore in a Machine, or why it cannot have it.
+func (p *Pool) Judge(ctx context.Context, provider *api.Provider, resolved machine.Resolved) (hints machine.Refusals, _ error) {
+	d, err := p.Open(ctx, provider)
+	if err != nil {
+		return nil, err
+	}
+	findings, err := d.Check(ctx, resolved.Machine)
+	return resolved.Explain(findings.GetHints()), cmp.Or(err, resolved.Explain(findings.GetRefusals()).Err())
 }
 
 func (p *Pool) session(key client.ObjectKey) *session {

@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -48,7 +47,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	deleting := !provider.DeletionTimestamp.IsZero()
-	if err := r.hold(ctx, provider, len(guests) > 0); err != nil || deleting && len(guests) == 0 {
+	if err := status.Hold(ctx, r.client, provider, api.FinalizerProvider, len(guests) > 0); err != nil || deleting && len(guests) == 0 {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
 
@@ -83,17 +82,6 @@ func (r *reconciler) guests(ctx context.Context, provider *api.Provider) ([]api.
 		host, _ := refs.HostOf(&vm)
 		return host != key
 	}), err
-}
-
-// hold puts the finalizer on from the start, so that a VM's first write is never a race with it.
-func (r *reconciler) hold(ctx context.Context, provider *api.Provider, inUse bool) error {
-	return status.EditMetadata(ctx, r.client, provider, func() {
-		if provider.DeletionTimestamp.IsZero() {
-			controllerutil.AddFinalizer(provider, api.FinalizerProvider)
-		} else if !inUse {
-			controllerutil.RemoveFinalizer(provider, api.FinalizerProvider)
-		}
-	})
 }
 
 func capabilities(info *driverv1.Info) []api.ProviderCapability {

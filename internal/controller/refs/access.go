@@ -41,8 +41,17 @@ func (r Resolver) Get(ctx context.Context, kind string, key client.ObjectKey, ob
 // Shared reads a class or an image for a user in the namespace from.
 func (r Resolver) Shared(ctx context.Context, kind string, ref *api.ObjectRef, from string, obj client.Object) error {
 	key := Key(ref, from)
-	if err := r.Get(ctx, kind, key, obj); err != nil || key.Namespace == from || key.Namespace == r.Home {
+	if err := r.Get(ctx, kind, key, obj); err != nil || key.Namespace == r.Home {
 		return err
+	}
+	return Granted(kind, obj, from)
+}
+
+// Granted returns nil if an object is in the namespace from, or lets that use it.
+func Granted(kind string, obj client.Object, from string) error {
+	key := client.ObjectKeyFromObject(obj)
+	if key.Namespace == from {
+		return nil
 	}
 	for granted := range strings.SplitSeq(obj.GetAnnotations()[api.AnnotationAllowedNamespaces], ",") {
 		if granted = strings.TrimSpace(granted); granted == from || granted == "*" {

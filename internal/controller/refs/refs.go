@@ -37,6 +37,9 @@ const (
 	Class    Role = "class"
 	Image    Role = "image"
 	Secret   Role = "secret"
+	Network  Role = "network"
+	// LiveNetwork is a network of a VM that runs.
+	LiveNetwork Role = "live-network"
 )
 
 // AnyProvider stands for every Provider.
@@ -67,6 +70,22 @@ func OwnerOf(vm *api.VirtualMachine) *driverv1.Owner {
 	return &driverv1.Owner{Id: vm.Annotations[api.AnnotationID], Namespace: vm.Namespace, Name: vm.Name}
 }
 
+// NetworksOf returns those that a VM's spec names, each once.
+func NetworksOf(vm *api.VirtualMachine) (keys []client.ObjectKey) {
+	for _, nic := range vm.Spec.Networks {
+		if nic.NetworkRef != nil && !slices.Contains(keys, Key(nic.NetworkRef, vm.Namespace)) {
+			keys = append(keys, Key(nic.NetworkRef, vm.Namespace))
+		}
+	}
+	return keys
+}
+
+// ParseKey reads NAMESPACE/NAME.
+func ParseKey(text string) client.ObjectKey {
+	namespace, name, _ := strings.Cut(text, "/")
+	return client.ObjectKey{Namespace: namespace, Name: name}
+}
+
 func of(obj client.Object) []ref {
 	vm := obj.(*api.VirtualMachine)
 	var all []ref
@@ -84,6 +103,11 @@ func of(obj client.Object) []ref {
 	for _, drive := range vm.Spec.CDROMs {
 		if drive.ImageRef != nil {
 			all = append(all, ref{Image, Key(drive.ImageRef, vm.Namespace)})
+		}
+	}
+	for _, key := range NetworksOf(vm) {
+		if all = append(all, ref{Network, key}); vm.Status.PowerState == api.PowerStateOn {
+			all = append(all, ref{LiveNetwork, key})
 		}
 	}
 	for _, r := range []*api.LocalObjectReference{machine.UserDataSecret(vm), machine.MetaDataSecret(vm), machine.IgnitionSecret(vm)} {
@@ -111,8 +135,8 @@ func Users(ctx context.Context, cache client.Reader, role Role, key client.Objec
 	return vms.Items, err
 }
 
-// recountDelay lets one write cover a burst of VMs.
-const recountDelay = 2 * time.Second
+// RecountDelay lets one write cover a burst of VMs.
+const RecountDelay = 2 * time.Second
 
 // Recount handles events of VMs: it queues, shortly, each object that has gained or lost a user in this role.
 func Recount(role Role) handler.EventHandler {
@@ -120,7 +144,7 @@ func Recount(role Role) handler.EventHandler {
 	add := func(q queue, refs, except []ref) {
 		for _, r := range refs {
 			if r.role == role && !slices.Contains(except, r) {
-				q.AddAfter(reconcile.Request{NamespacedName: r.key}, recountDelay)
+				q.AddAfter(reconcile.Request{NamespacedName: r.key}, RecountDelay)
 			}
 		}
 	}

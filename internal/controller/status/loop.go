@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -41,4 +42,16 @@ func EditMetadata(ctx context.Context, c client.Client, obj client.Object, edit 
 		return nil
 	}
 	return c.Patch(ctx, obj, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+}
+
+// Hold keeps an object for as long as it is in use. The finalizer goes on from the start, so that a first user is never
+// in a race with it.
+func Hold(ctx context.Context, c client.Client, obj client.Object, finalizer string, inUse bool) error {
+	return EditMetadata(ctx, c, obj, func() {
+		if obj.GetDeletionTimestamp().IsZero() {
+			controllerutil.AddFinalizer(obj, finalizer)
+		} else if !inUse {
+			controllerutil.RemoveFinalizer(obj, finalizer)
+		}
+	})
 }

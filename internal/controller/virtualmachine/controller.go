@@ -17,6 +17,7 @@ import (
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/drivers"
 	"github.com/drover-vm/drover/internal/controller/keyring"
+	"github.com/drover-vm/drover/internal/controller/networks"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
 	"github.com/drover-vm/drover/internal/driver"
@@ -31,6 +32,8 @@ type reconciler struct {
 	events     events.EventRecorder
 	clock      clock.PassiveClock
 	keyring    *keyring.Keyring
+	book       *networks.Book
+	leavers    leavers
 	recoveries recoveries
 	hooks      hooks
 }
@@ -66,6 +69,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	vm := &api.VirtualMachine{}
 	if err := r.client.Get(ctx, request.NamespacedName, vm); apierrors.IsNotFound(err) {
 		r.recoveries.forget(request.NamespacedName)
+		r.leavers.Delete(request.NamespacedName)
 		r.hooks.drop(request.NamespacedName, api.ConditionPostStart, api.ConditionPreStop)
 		return reconcile.Result{}, nil
 	} else if err != nil {
@@ -102,8 +106,9 @@ func (p *pass) converge(ctx context.Context) error {
 	}
 	// A VM can be stopped whatever is wrong with its spec.
 	specErr := p.configure(ctx)
+	policyErr := p.enforcePolicies(ctx)
 	powerErr := p.setPower(ctx, specErr == nil)
-	return cmp.Or(powerErr, p.lost(), specErr, p.postStart(ctx))
+	return cmp.Or(powerErr, p.lost(), specErr, policyErr, p.postStart(ctx))
 }
 
 func (p *pass) note(reason, format string, args ...any) {

@@ -72,11 +72,15 @@ func (p *pass) check(ctx context.Context, h host, resolved machine.Resolved) err
 }
 
 func (p *pass) apply(ctx context.Context, resolved machine.Resolved, ifAbsent driverv1.IfAbsent) error {
-	state, err := p.host.driver.Apply(ctx, resolved.Machine, ifAbsent)
-	if err == nil {
-		p.state, p.resolved = state, &resolved
+	if err := p.grantAddresses(ctx, resolved); err != nil {
+		return err
 	}
-	return err
+	state, err := p.host.driver.Apply(ctx, resolved.Machine, ifAbsent)
+	if err != nil {
+		return err
+	}
+	p.state, p.resolved = state, &resolved
+	return p.book.Release(ctx, client.ObjectKeyFromObject(p.vm), state.GetLeases())
 }
 
 // configure hands an existing VM's spec to its driver. It needs a VMImage only for a disc that is new; the others may
@@ -118,15 +122,16 @@ func (p *pass) resolve(ctx context.Context) (machine.Resolved, error) {
 	in := machine.Inputs{VM: p.vm, Owner: p.owner, AtHome: p.vm.Namespace == p.resolver.Home}
 	keys, keysErr := p.keyring.Keys(ctx, p.owner)
 	in.Login = keys.ForGuest
-	var classErr, userErr, metaErr, ignitionErr error
+	var classErr, networkErr, userErr, metaErr, ignitionErr error
 	if ref := p.vm.Spec.ClassRef; ref != nil {
 		in.Class = &api.VMClass{}
 		classErr = p.resolver.Shared(ctx, "VMClass", ref, p.vm.Namespace, in.Class)
 	}
+	in.Networks, networkErr = p.networks(ctx)
 	in.UserData, userErr = p.secret(ctx, machine.UserDataSecret(p.vm))
 	in.MetaData, metaErr = p.secret(ctx, machine.MetaDataSecret(p.vm))
 	in.Ignition, ignitionErr = p.secret(ctx, machine.IgnitionSecret(p.vm))
-	if err := status.All(keysErr, classErr, userErr, metaErr, ignitionErr); err != nil {
+	if err := status.All(keysErr, classErr, networkErr, userErr, metaErr, ignitionErr); err != nil {
 		return machine.Resolved{}, err
 	}
 	return machine.Resolve(in)

@@ -43,6 +43,10 @@ func (p *pass) dispose(ctx context.Context) error {
 	case err != nil && status.Of(err).Reason == api.ReasonShuttingDown:
 		return err
 	case err == nil:
+		// Only now is it certain that nothing uses its addresses.
+		if err := p.book.Release(ctx, client.ObjectKeyFromObject(p.vm), nil); err != nil {
+			return err
+		}
 		p.note("Deleted", "The VM and its disks are gone")
 	case errors.Is(err, driver.ErrNotOurs):
 		p.warn("Orphaned", "The VM with this name has another ID, and stays")

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,9 +18,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/drivers"
 	"github.com/drover-vm/drover/internal/controller/keyring"
+	"github.com/drover-vm/drover/internal/controller/networks"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -28,15 +31,19 @@ import (
 const workers = 16
 
 // Setup adds the controller to mgr. Everything that a VM can wait for is watched here, so that no wait needs a timer.
-func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, keyring *keyring.Keyring, clock clock.PassiveClock) error {
-	r := &reconciler{client: mgr.GetClient(), resolver: resolver, pool: pool, keyring: keyring, events: mgr.GetEventRecorder("drover"), clock: clock}
+func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, keyring *keyring.Keyring, book *networks.Book, clock clock.PassiveClock) error {
+	r := &reconciler{client: mgr.GetClient(), resolver: resolver, pool: pool, keyring: keyring, book: book, events: mgr.GetEventRecorder("drover"), clock: clock}
 	edited := builder.WithPredicates(status.Edited)
 	return builder.ControllerManagedBy(mgr).
 		For(&api.VirtualMachine{}, edited).
 		Watches(&api.Provider{}, handler.EnqueueRequestsFromMapFunc(r.usersOfProvider), builder.WithPredicates(refs.ProviderChanged)).
 		Watches(&api.VMClass{}, r.usersAs(refs.Class), edited).
 		Watches(&api.VMImage{}, r.usersAs(refs.Image), builder.WithPredicates(imageChanged)).
+		Watches(&api.VMNetworkAttachment{}, handler.EnqueueRequestsFromMapFunc(r.onNetwork), builder.WithPredicates(networkChanged)).
+		Watches(&drover.IPPool{}, handler.EnqueueRequestsFromMapFunc(r.onNetworksThatDrawOn), edited).
+		Watches(&drover.IPClaim{}, handler.Funcs{DeleteFunc: claimGone}).
 		WatchesMetadata(&corev1.Secret{}, r.usersAs(refs.Secret)).
+		WatchesMetadata(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(r.onNetworksThatDrawOn)).
 		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(r.inNamespace), builder.WithPredicates(predicate.LabelChangedPredicate{})).
 		WatchesRawSource(pool.Source(r.affectedBy)).
 		WatchesRawSource(&r.hooks).
@@ -48,6 +55,31 @@ func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, keyr
 var imageChanged = predicate.Or(status.Edited, predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	return !equality.Semantic.DeepEqual(e.ObjectOld.(*api.VMImage).Status.ProviderStatus, e.ObjectNew.(*api.VMImage).Status.ProviderStatus)
 }})
+
+var networkChanged = predicate.Or(status.Edited, predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	return !slices.Equal(e.ObjectOld.(*api.VMNetworkAttachment).Status.AvailableOn, e.ObjectNew.(*api.VMNetworkAttachment).Status.AvailableOn)
+}})
+
+// claimGone lets a VM claim an address again that it still has.
+func claimGone(_ context.Context, e event.DeleteEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+	queue.Add(reconcile.Request{NamespacedName: refs.ParseKey(e.Object.(*drover.IPClaim).Spec.VM)})
+}
+
+// onNetwork includes the VMs that no longer name a network, and still run on it.
+func (r *reconciler) onNetwork(ctx context.Context, network client.Object) []reconcile.Request {
+	return r.onNetworkNamed(ctx, client.ObjectKeyFromObject(network))
+}
+
+func (r *reconciler) onNetworkNamed(ctx context.Context, key client.ObjectKey) []reconcile.Request {
+	return slices.Concat(r.users(ctx, refs.Network, key), r.leavers.from(key))
+}
+
+func (r *reconciler) onNetworksThatDrawOn(ctx context.Context, changed client.Object) (all []reconcile.Request) {
+	for _, network := range refs.Requests(ctx, r.client, &api.VMNetworkAttachmentList{}, func(n client.Object) bool { return networks.DrawsOn(n, changed) }) {
+		all = append(all, r.onNetworkNamed(ctx, network.NamespacedName)...)
+	}
+	return all
+}
 
 func (r *reconciler) affectedBy(ctx context.Context, event *driverv1.Event) []reconcile.Request {
 	if image := event.GetImage(); image != nil {

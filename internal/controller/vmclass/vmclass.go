@@ -69,17 +69,16 @@ func (r reconciler) Reconcile(ctx context.Context, class *api.VMClass) (reconcil
 }
 
 func (r reconciler) judge(ctx context.Context, class *api.VMClass, provider *api.Provider) api.ValidationResult {
-	resolved, resolveErr := machine.OfClass(class)
-	d, openErr := r.pool.Open(ctx, provider)
-	if err := cmp.Or(resolveErr, openErr); err != nil {
-		return api.ValidationResult{Message: status.Of(err).Message}
+	var hints machine.Refusals
+	resolved, err := machine.OfClass(class)
+	if err == nil {
+		hints, err = r.pool.Judge(ctx, provider, resolved)
 	}
-	findings, err := d.Check(ctx, resolved.Machine)
-	if err := cmp.Or(err, resolved.Explain(findings.GetRefusals()).Err()); err != nil {
+	if err != nil {
 		return api.ValidationResult{Message: status.Of(err).Message}
 	}
 	verdict := api.ValidationResult{Valid: true, Message: "the Provider can run the class"}
-	for _, hint := range resolved.Explain(findings.GetHints()) {
+	for _, hint := range hints {
 		verdict.Warnings = append(verdict.Warnings, machine.Refusals{hint}.Error())
 	}
 	return verdict

@@ -34,6 +34,7 @@ var cases = []struct {
 	{"power actions can be repeated", powers},
 	{"changes wait for a restart", defersChanges},
 	{"a disk never shrinks", refusesShrinking},
+	{"a network's rules change at once, and its addresses are held until a restart", leases},
 	{"the watch gives all VMs and then changes", watches},
 	{"VMs outlive the driver", outlives},
 	{"an image is uploaded, listed and released", keepsImages},
@@ -241,4 +242,30 @@ func runsAGuest(r *Rig) {
 	})
 	state := r.State(m)
 	check.That(r, !state.GetGuestReady() && len(state.GetAddresses()) == 0, "a VM that is off has the state %v", state)
+}
+
+func leases(r *Rig) {
+	if !slices.Contains(check.Must(r.Describe(r.Context()))(r).GetCapabilities(), driverv1.Capability_CAPABILITY_NETWORKS) {
+		return
+	}
+	m := r.Machine("a", "vm")
+	nic := m.GetNics()[0]
+	nic.Network = &driverv1.Network{Name: "a/n", Type: driverv1.NetworkType_NETWORK_TYPE_ISOLATED, Subnets: []string{"192.0.2.0/24"}, Gateways: []string{"192.0.2.1"}}
+	nic.Ip = &driverv1.IpConfig{Addresses: []string{"192.0.2.2/24"}}
+	lease := func(address string) *driverv1.Lease {
+		return &driverv1.Lease{Nic: "default", Network: "a/n", Addresses: []string{address}}
+	}
+	check.Equal(r, r.Launch(m).GetLeases(), []*driverv1.Lease{lease("192.0.2.2")})
+	nic.Policy = &driverv1.NicPolicy{DefaultVerdict: driverv1.Verdict_VERDICT_DROP}
+	check.Equal(r, r.Update(m).GetRestartFields(), nil)
+	networks := check.Must(driver.Service[driver.Networks](r.Driver))(r)
+	check.OK(r, networks.SetPolicy(r.Context(), m.GetOwner(), "a/n", &driverv1.NicPolicy{EgressBps: 8000}))
+	check.Equal(r, r.State(m).GetRestartFields(), nil)
+	check.Is(r, networks.SetPolicy(r.Context(), r.Machine("a", "vm").GetOwner(), "a/n", nil), driver.ErrNotOurs)
+
+	nic.Ip.Addresses = []string{"192.0.2.3/24"}
+	state := r.Update(m)
+	check.Equal(r, state.GetRestartFields(), []string{"nics"})
+	check.Equal(r, state.GetLeases(), []*driverv1.Lease{lease("192.0.2.3"), lease("192.0.2.2")})
+	check.Equal(r, r.Stop(m).GetLeases(), []*driverv1.Lease{lease("192.0.2.3")})
 }

@@ -12,7 +12,7 @@ import (
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
-// Driver implements driver.Driver and driver.Images. The zero value is an empty hypervisor. Close does nothing, so
+// Driver implements driver.Driver, driver.Images and driver.Networks. The zero value is an empty hypervisor. Close does nothing, so
 // one Driver can stand for the same hypervisor across restarts of its user.
 type Driver struct {
 	feed driver.Feed
@@ -43,6 +43,7 @@ func (v *VM) state() *driverv1.State {
 	state := &driverv1.State{
 		Owner: v.Machine.GetOwner(), Id: v.id, Power: driverv1.Power_POWER_OFF, ImageName: v.Machine.GetDisks()[0].GetImageName(), Lost: v.Lost,
 		Cpus: v.Machine.GetCpus(), MemoryMib: v.Machine.GetMemoryMib(), Gpus: v.Machine.GetGpus(), Media: driver.Media(v.Machine),
+		Leases: driver.Leases(v.Machine, v.Booted),
 	}
 	if v.Booted == nil {
 		return state
@@ -97,7 +98,7 @@ func (d *Driver) find(owner *driverv1.Owner) (*VM, error) {
 func (*Driver) Describe(context.Context) (*driverv1.Info, error) {
 	return &driverv1.Info{
 		Version:      "memory",
-		Capabilities: []driverv1.Capability{driverv1.Capability_CAPABILITY_IMAGES},
+		Capabilities: []driverv1.Capability{driverv1.Capability_CAPABILITY_IMAGES, driverv1.Capability_CAPABILITY_NETWORKS},
 		Hosts:        []*driverv1.Host{{Name: "memory", Cpus: 1 << 10, MemoryMib: 1 << 30}},
 	}, nil
 }
@@ -150,7 +151,7 @@ func (d *Driver) Apply(_ context.Context, m *driverv1.Machine, ifAbsent driverv1
 		}
 		d.vms[driver.Slot(m.GetOwner())] = v
 	}
-	v.Machine = driver.Inherit(m, v.Machine)
+	v.Machine, v.Booted = driver.Inherit(m, v.Machine), driver.WithPolicies(v.Booted, m)
 	for _, disk := range m.GetDisks() {
 		v.sizes[disk.GetId()] = max(v.sizes[disk.GetId()], disk.GetSizeBytes())
 	}
@@ -158,6 +159,17 @@ func (d *Driver) Apply(_ context.Context, m *driverv1.Machine, ifAbsent driverv1
 		v.start()
 	}
 	return d.publish(v), nil
+}
+
+// SetPolicy implements driver.Networks.
+func (d *Driver) SetPolicy(_ context.Context, owner *driverv1.Owner, network string, policy *driverv1.NicPolicy) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	v, err := d.find(owner)
+	if err == nil {
+		v.Machine, v.Booted = driver.WithPolicy(v.Machine, network, policy), driver.WithPolicy(v.Booted, network, policy)
+	}
+	return err
 }
 
 // Get implements driver.Driver.

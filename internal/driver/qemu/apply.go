@@ -55,11 +55,12 @@ func (d *Driver) create(ctx context.Context, m *driverv1.Machine, start bool) (*
 	if _, err := d.discs(m); err != nil {
 		return nil, err
 	}
-	devices, err := d.devices.take(d.config, m)
+	v := d.newVM(driver.Slot(m.GetOwner()))
+	devices, err := d.book(m)
 	if err != nil {
+		d.unbook(v.slot)
 		return nil, err
 	}
-	v := d.newVM(driver.Slot(m.GetOwner()))
 	v.record = (&record{MachineType: h.machineType}).with(m, devices)
 
 	made, err := d.makeVolumes(ctx, m, nil)
@@ -71,7 +72,7 @@ func (d *Driver) create(ctx context.Context, m *driverv1.Machine, start bool) (*
 	}
 	if err != nil {
 		// Whatever is in the VM's directory is not this call's to remove.
-		d.devices.set(v.slot, nil)
+		d.unbook(v.slot)
 		return nil, d.undo(made, err)
 	}
 	if start {
@@ -79,7 +80,7 @@ func (d *Driver) create(ctx context.Context, m *driverv1.Machine, start bool) (*
 	}
 	// With no QEMU left, no guest has run, and there is no data to lose in what this call made.
 	if err != nil && v.running() == nil {
-		d.devices.set(v.slot, nil)
+		d.unbook(v.slot)
 		return nil, d.undo(made, errors.Join(err, d.scratch.Discard(v.dir)))
 	}
 	d.mu.Lock()
@@ -97,7 +98,7 @@ func (v *vm) update(ctx context.Context, m *driverv1.Machine) error {
 		return driver.Errorf(driver.ErrUnsupported, "a VM's boot disk cannot be exchanged")
 	}
 	defer v.rebook()
-	devices, err := v.d.devices.take(v.d.config, m)
+	devices, err := v.d.book(m)
 	if err != nil {
 		return err
 	}

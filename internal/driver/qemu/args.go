@@ -3,12 +3,12 @@ package qemu
 import (
 	"encoding/json"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/drover-vm/drover/internal/disk"
+	"github.com/drover-vm/drover/internal/hostnet/port"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
@@ -39,6 +39,9 @@ type launch struct {
 	*record
 
 	kvm, restrictNetwork bool
+	// vhost says that the kernel can move a virtio NIC's packets itself, and tap names a port's interface.
+	vhost bool
+	tap   func(port.Port) string
 	// volumes are by ID, and discs gives the file of each image that is in a CD drive.
 	volumes  map[string]*disk.Volume
 	discs    map[string]string
@@ -87,7 +90,10 @@ func (l launch) rootPorts(c *commandLine) {
 	// Virtio devices need no I/O space, which would run out after a dozen ports.
 	needsIO := map[int]bool{}
 	for device, port := range l.Ports {
-		needsIO[port] = strings.HasPrefix(device, "pci/") || strings.HasPrefix(device, "nic/") && l.Machine.GetWindows()
+		needsIO[port] = strings.HasPrefix(device, "pci/")
+	}
+	for _, nic := range l.Machine.GetNics() {
+		needsIO[l.Ports[nicKey(nic)]] = nicModel(l.Machine.Machine, nic) != virtioNIC
 	}
 	add := func(id string, number, slot, function int) {
 		port := object{"driver": "pcie-root-port", "id": id, "chassis": number + 1, "addr": address(slot, function), "multifunction": function == 0}
@@ -114,29 +120,6 @@ func (l launch) bootable(device object, kind driverv1.BootDevice, n int) object 
 	return device
 }
 
-func (l launch) nics(c *commandLine) {
-	for i, nic := range l.Machine.GetNics() {
-		port := l.Ports[nicKey(nic)]
-		netdev := fmt.Sprintf("user,id=%s,ipv4=on,ipv6=off,net=10.0.%d.0/24", netID(port), 2+port)
-		if l.restrictNetwork || !l.Machine.GetHostAccess() {
-			netdev += ",restrict=on"
-		}
-		for _, f := range nic.GetForwards() {
-			netdev += fmt.Sprintf(",hostfwd=%s:%s-:%d", network(f), hostAddress(f), f.GetGuestPort())
-		}
-		c.add("-netdev", netdev)
-		device := l.bootable(object{"driver": "virtio-net-pci", "netdev": netID(port), "mac": nic.GetMac(), "bus": portID(port)},
-			driverv1.BootDevice_BOOT_DEVICE_NETWORK, i)
-		if device["bootindex"] == nil {
-			device["romfile"] = ""
-		}
-		if l.Machine.GetWindows() {
-			device["driver"] = "e1000e"
-		}
-		c.json("-device", device)
-	}
-}
-
 // peripherals are the screen, and a tablet, without which a VNC viewer's pointer drifts from the guest's.
 func (l launch) peripherals(c *commandLine) {
 	c.add("-vnc", "unix:"+screenSocket)
@@ -150,26 +133,6 @@ func (l launch) peripherals(c *commandLine) {
 		c.json("-device", object{"driver": "virtio-tablet-pci", "addr": address(slotTablet, 0)})
 	}
 }
-
-func network(f *driverv1.PortForward) string {
-	if f.GetProtocol() == driverv1.Protocol_PROTOCOL_UDP {
-		return "udp"
-	}
-	return "tcp"
-}
-
-// hostAddress is invalid if the forward's is.
-func hostAddress(f *driverv1.PortForward) netip.AddrPort {
-	ip, err := netip.ParseAddr(f.GetHostIp())
-	if err != nil || !ip.Is4() || !validPort(f.GetHostPort()) {
-		return netip.AddrPort{}
-	}
-	return netip.AddrPortFrom(ip, uint16(f.GetHostPort()))
-}
-
-func validPort(port uint32) bool { return port > 0 && port < 1<<16 }
-
-func netID(port int) string { return "net" + strconv.Itoa(port) }
 
 func portID(port int) string { return "port" + strconv.Itoa(port) }
 

@@ -43,14 +43,17 @@ func stored(t check.T) *driverv1.Machine {
 	return check.Must(readRecord("testdata/format1"))(t).Machine.Machine
 }
 
-func TestOnlyAVMWithHostAccessHasAWayOut(t *testing.T) {
-	for _, c := range []struct{ hostAccess, restrictAll, wantRestricted bool }{{true, false, false}, {true, true, true}, {false, false, true}} {
+func TestOnlyAVMWithHostAccessGetsSlirp(t *testing.T) {
+	for _, c := range []struct {
+		hostAccess, restrictAll bool
+		want                    string
+	}{{true, false, "restrict=false,type=user"}, {true, true, "restrict=true,type=user"}, {false, false, "type=dgram"}} {
 		m := stored(t)
 		m.HostAccess = c.hostAccess
 		l := plainLaunch((&record{}).with(m, nil))
 		l.restrictNetwork = c.restrictAll
 		args := l.args()
-		check.Equal(t, strings.Contains(args[slices.Index(args, "-netdev")+1], ",restrict=on"), c.wantRestricted)
+		check.Contains(t, args[slices.Index(args, "-netdev")+1], c.want)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"regexp"
 	"slices"
@@ -40,6 +39,7 @@ func (d *Driver) Check(ctx context.Context, m *driverv1.Machine) (*driverv1.Find
 			c.existingDisk(i, wanted, volume)
 		}
 	}
+	d.checkNetworks(c, m)
 	if _, err := cgroup.Find(); err != nil {
 		limits := m.GetLimits()
 		c.refuseIf(limits.GetCpuLimitMhz() > 0, "limits.cpu_limit_mhz", "%v", err)
@@ -181,29 +181,4 @@ func (c checker) hostDevices(config driver.Config, m *driverv1.Machine) {
 		}
 	}
 	c.hintIf(m.GetGpus().GetMemoryMib() > 0 && virtualGPUs(m) == 0, "gpus.memory_mib", "a GPU of the host is passed whole, with the memory that it has")
-}
-
-func (c checker) nics(m *driverv1.Machine) {
-	seen := map[string]bool{}
-	again := func(key string) bool {
-		defer func() { seen[key] = true }()
-		return seen[key]
-	}
-	for i, nic := range m.GetNics() {
-		field := fmt.Sprintf("nics[%d]", i)
-		mac, err := net.ParseMAC(nic.GetMac())
-		usable := err == nil && len(mac) == 6 && mac.String() == nic.GetMac() && mac[0]&1 == 0 && slices.Max(mac) > 0
-		c.refuseIf(again(nicKey(nic)), field+".name", "another NIC has this name")
-		c.refuseIf(!usable, field+".mac", "%q is not a unicast MAC; start it with 52:54:00", nic.GetMac())
-		c.refuseIf(again("mac/"+nic.GetMac()), field+".mac", "another NIC has this MAC")
-		for j, f := range nic.GetForwards() {
-			field, host := fmt.Sprintf("%s.forwards[%d]", field, j), hostAddress(f)
-			c.refuseIf(!host.IsValid() || !validPort(f.GetGuestPort()), field, "a forward needs an IPv4 address and two ports")
-			c.refuseIf(again(network(f)+"/"+host.String()), field+".host_port", "the VM forwards this port twice")
-			if !m.GetHostAccess() && host.IsValid() {
-				c.refuseIf(f.GetHostIp() != "127.0.0.1", field+".host_ip", "%s listen beyond 127.0.0.1", onlyAtHome)
-				c.refuseIf(host.Port() < firstUserPort, field+".host_port", "%s take a port below %d", onlyAtHome, firstUserPort)
-			}
-		}
-	}
 }

@@ -77,7 +77,7 @@ func (d *Driver) deleteUnrecorded(ctx context.Context, owner *driverv1.Owner, un
 }
 
 func (d *Driver) forget(slot string) {
-	d.devices.set(slot, nil)
+	d.unbook(slot)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.vms, slot)

@@ -5,29 +5,64 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"regexp"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/hostnet/kernel"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
-// Dial implements driver.Guest. The only way into a user-mode network is a forward from a port of the host, so there
-// is one on the loopback for as long as the guest takes to accept.
+// Dial implements driver.Guest. It takes the first NIC that it has a way to.
 func (d *Driver) Dial(ctx context.Context, owner *driverv1.Owner, port uint16) (driver.Conn, error) {
 	v, run, err := d.findRunning(owner)
 	if err != nil {
 		return nil, err
 	}
-	boot := v.current().Boot
-	if len(boot.Machine.GetNics()) == 0 || port == 0 {
-		return nil, driver.Errorf(driver.ErrInvalid, "a connection needs a NIC, and a port from 1 up")
+	if port == 0 {
+		return nil, driver.Errorf(driver.ErrInvalid, "a connection needs a port from 1 up")
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
-	netdev := netID(boot.Ports[nicKey(boot.Machine.GetNics()[0])])
+	boot := v.current().Boot
+	for _, nic := range boot.Machine.GetNics() {
+		slot := boot.Ports[nicKey(nic)]
+		if usesSlirp(boot.Machine.Machine, nic) {
+			return run.dialSlirp(ctx, netID(slot), port)
+		}
+		if p := portOf(boot.Machine.Machine, nic, slot, boot.Restricted); p.Managed() && len(p.Addresses()) > 0 {
+			conn, err := d.network.Dial(ctx, p, port)
+			if err != nil {
+				return nil, driver.Errorf(driver.ErrUnavailable, "nothing in the guest answers on port %d: %v", port, err)
+			}
+			return conn, nil
+		}
+	}
+	return dialAcross(ctx, boot, port)
+}
+
+// dialAcross reaches a guest on a bridged network as any other computer would. It goes only to an address that the
+// guest was given, as one that the guest reports could lead anywhere.
+func dialAcross(ctx context.Context, b *boot, number uint16) (driver.Conn, error) {
+	for _, p := range b.ports() {
+		if p.Network().GetBridge() == "" || len(p.Addresses()) == 0 {
+			continue
+		}
+		conn, err := kernel.DialOn(ctx, p.Network().GetBridge(), "tcp", netip.AddrPortFrom(p.Addresses()[0].Addr(), number))
+		if err != nil {
+			return nil, driver.Errorf(driver.ErrUnavailable, "nothing in the guest answers on port %d: %v", number, err)
+		}
+		return conn.(*net.TCPConn), nil
+	}
+	return nil, driver.Errorf(driver.ErrUnavailable, "the host has no way to the guest's ports; connect to the guest's own address, or add a NIC on a nat network")
+}
+
+// dialSlirp has only one way in, a forward from a port of the host. So there is one on the loopback for as long as the
+// guest takes to accept.
+func (run *instance) dialSlirp(ctx context.Context, netdev string, port uint16) (driver.Conn, error) {
 	address, err := run.forward(ctx, netdev, port)
 	if err != nil {
 		return nil, err

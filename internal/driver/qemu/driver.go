@@ -1,5 +1,5 @@
-// Package qemu runs VMs as QEMU processes on this host, with no daemon and no privilege. Its whole state is one
-// directory, laid out as docs/qemu.md describes. It knows no controller.
+// Package qemu runs VMs as QEMU processes on this host, with no privilege. Its whole state is one directory,
+// laid out as docs/qemu.md describes. It knows no controller.
 package qemu
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/durable"
+	"github.com/drover-vm/drover/internal/hostnet"
 	"github.com/drover-vm/drover/internal/image"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
@@ -28,24 +29,28 @@ type Options struct {
 	DataDir string
 	// TinyCache is where the tiny guest is assembled.
 	TinyCache string
-	// RestrictNetwork leaves every guest without a way out, as those without host access always are.
+	// RestrictNetwork leaves every guest that is started without a way out.
 	RestrictNetwork bool
 	Clock           clock.WithTicker
 	// JobPatience and RetryPause shorten two waits in tests. Zero is the usual time.
 	JobPatience, RetryPause time.Duration
 }
 
-// Driver implements driver.Driver and its Images, Guest and Console services.
+// Driver implements driver.Driver and its Images, Networks, Guest and Console services.
 type Driver struct {
-	options Options
-	config  driver.Config
-	dir     string
-	scratch durable.Scratch
-	volumes disk.Store
-	images  *image.Store
-	feed    driver.Feed
-	host    hostProbe
-	devices deviceBook
+	options   Options
+	config    driver.Config
+	dir       string
+	scratch   durable.Scratch
+	volumes   disk.Store
+	images    *image.Store
+	feed      driver.Feed
+	host      hostProbe
+	devices   deviceBook
+	addresses addressBook
+	network   *hostnet.Host
+	// resumed is closed once network knows the ports of all VMs, and can tell which interfaces nobody needs.
+	resumed chan struct{}
 
 	// life ends at Close, which then waits for work: every change under way and every goroutine.
 	life context.Context
@@ -76,6 +81,7 @@ func Open(ctx context.Context, options Options, config driver.Config) (_ *Driver
 		vms:      map[string]*vm{},
 		changing: map[string]chan struct{}{},
 		jobs:     map[string]*job{},
+		resumed:  make(chan struct{}),
 	}
 	defer func() { err = d.explain(err) }()
 	for _, name := range []string{"vms", "volumes", "keys", "import"} {
@@ -84,6 +90,9 @@ func Open(ctx context.Context, options Options, config driver.Config) (_ *Driver
 		}
 	}
 	if d.scratch, err = durable.OpenScratch(filepath.Join(d.dir, "scratch")); err != nil {
+		return nil, err
+	}
+	if d.network, err = hostnet.Open(filepath.Join(d.dir, networkDir)); err != nil {
 		return nil, err
 	}
 	d.volumes = disk.Store{Dir: filepath.Join(d.dir, "volumes"), Keys: filepath.Join(d.dir, "keys"), Scratch: d.scratch}
@@ -130,6 +139,7 @@ func (d *Driver) load(ctx context.Context) error {
 		})
 	}
 	loading.Wait()
+	d.resumeNetworks()
 	return ctx.Err()
 }
 
@@ -140,6 +150,7 @@ func (d *Driver) Close() error {
 	d.mu.Unlock()
 	d.images.Close()
 	d.work.Wait()
+	d.network.Close()
 	return nil
 }
 

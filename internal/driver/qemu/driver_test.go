@@ -18,10 +18,16 @@ import (
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/drivertest"
 	"github.com/drover-vm/drover/internal/durable"
+	"github.com/drover-vm/drover/internal/hostnet/netd"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/host"
 )
+
+func TestMain(m *testing.M) {
+	netd.Intercept()
+	m.Run()
+}
 
 // lab is a Provider's directory, with a rig on it.
 type lab struct {
@@ -191,22 +197,25 @@ func forward(m *driverv1.Machine, protocol driverv1.Protocol, port int) {
 
 func TestAForwardLeadsInAndNothingLeadsOut(t *testing.T) {
 	l := newLab(t)
-	port, free := host.Listen(t)
-	free()
 	hostPort, _ := host.Listen(t)
-	m := l.Machine("a", "vm")
-	forward(m, driverv1.Protocol_PROTOCOL_TCP, port)
-	m.CloudInit.UserData = []byte("#!/bin/sh\nnc -ll -p 7000 -e echo from-the-guest &\n")
-	l.Launch(m)
-	l.AwaitGuest(m)
-	check.Eventually(t, "the guest's server", func() (bool, any) {
-		conn := check.Must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", port)))(t)
-		defer func() { check.OK(t, conn.Close()) }()
-		reply, _ := io.ReadAll(conn)
-		return string(reply) == "from-the-guest\n", string(reply)
-	})
-	// 10.0.2.2 is QEMU's name, inside the guest's own network, for the loopback on which this test listens.
-	check.Equal(t, l.Shell(m, fmt.Sprintf("timeout 5 nc -w 2 10.0.2.2 %d -e true 2>/dev/null || echo blocked; ip route | grep -c default || true", hostPort)), "blocked\n0")
+	for _, hostAccess := range []bool{true, false} {
+		port, free := host.Listen(t)
+		free()
+		m := l.Machine("a", fmt.Sprint(hostAccess))
+		m.HostAccess = hostAccess
+		forward(m, driverv1.Protocol_PROTOCOL_TCP, port)
+		m.CloudInit.UserData = []byte("#!/bin/sh\nnc -ll -p 7000 -e echo from-the-guest &\n")
+		l.Launch(m)
+		l.AwaitGuest(m)
+		check.Eventually(t, "the guest's server", func() (bool, any) {
+			conn := check.Must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", port)))(t)
+			defer func() { check.OK(t, conn.Close()) }()
+			reply, _ := io.ReadAll(conn)
+			return string(reply) == "from-the-guest\n", string(reply)
+		})
+		// 10.0.2.2 is QEMU's name, inside the guest's own network, for the loopback on which this test listens.
+		check.Equal(t, l.Shell(m, fmt.Sprintf("timeout 5 nc -w 2 10.0.2.2 %d -e true 2>/dev/null || echo blocked", hostPort)), "blocked")
+	}
 }
 
 func TestTheAcceleratorIsChosenAndReported(t *testing.T) {

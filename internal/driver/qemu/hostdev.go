@@ -112,14 +112,28 @@ func (b *deviceBook) take(config driver.Config, m *driverv1.Machine) (taken []ho
 	return taken, nil
 }
 
-// rebook holds the devices that the VM's record names or its QEMU still has, and gives up any other.
+// rebook holds the devices and addresses that the VM's record names or its QEMU still has, and gives up any other.
 func (v *vm) rebook() {
 	r := v.current()
-	devices := r.Devices
+	devices, entries := r.Devices, entriesOf(r.Machine.Machine)
 	if v.running() != nil {
-		devices = slices.Concat(devices, r.Boot.Devices)
+		devices, entries = slices.Concat(devices, r.Boot.Devices), append(entries, entriesOf(r.Boot.Machine.Machine)...)
 	}
 	v.d.devices.set(v.slot, devices)
+	v.d.addresses.set(v.slot, entries)
+}
+
+// book takes m's addresses and devices for its VM. After a failure, rebook or unbook must follow.
+func (d *Driver) book(m *driverv1.Machine) ([]hostDevice, error) {
+	if err := d.addresses.take(m); err != nil {
+		return nil, err
+	}
+	return d.devices.take(d.config, m)
+}
+
+func (d *Driver) unbook(slot string) {
+	d.devices.set(slot, nil)
+	d.addresses.set(slot, nil)
 }
 
 func (l launch) hostDevices(c *commandLine) {

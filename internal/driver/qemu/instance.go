@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -38,6 +39,9 @@ type instance struct {
 	told, guestQuit atomic.Bool
 	// unplugged says that the guest has let go of a device, and plugged that it has heard of a new CPU or more memory.
 	unplugged, plugged atomic.Bool
+	// wiring is held while its ports are changed. Once it is unwired they are gone for good.
+	wiring  sync.Mutex
+	unwired bool
 	// unanswered belongs to whoever looks, which is one goroutine at a time.
 	unanswered int
 
@@ -116,6 +120,10 @@ func (v *vm) supervise(run *instance) {
 		case <-run.process.Exited():
 			<-run.monitor.Closed()
 			removeCgroup(v.current().Machine.GetOwner())
+			run.wiring.Lock()
+			run.unwired = true
+			v.d.detach(v.current().Boot.ports())
+			run.wiring.Unlock()
 			v.observe(func() { v.run, v.stopCause = nil, v.whyEnded(run) })
 			close(run.ended)
 		}

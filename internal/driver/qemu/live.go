@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -42,28 +41,34 @@ func (v *vm) catchUp(ctx context.Context, evenIfNoneIsKnown bool) error {
 	if run == nil || !r.Boot.Changing && !evenIfNoneIsKnown {
 		return nil
 	}
-	has := *r.Boot
-	has.Machine.Machine, has.Ports, has.Changing = proto.CloneOf(has.Machine.Machine), maps.Clone(has.Ports), false
-	c := &liveChange{launch: launch{record: &r, volumes: map[string]*disk.Volume{}}, v: v, run: run, has: &has}
-	if has.Ports == nil {
-		has.Ports = map[string]int{}
-	}
+	has := r.Boot.clone()
+	has.Changing = false
+	c := &liveChange{launch: v.d.launch(&r, has.KVM), v: v, run: run, has: has}
+	c.restrictNetwork = has.Restricted
 	ctx, cancel := context.WithTimeout(ctx, flushTime)
 	defer cancel()
+	run.wiring.Lock()
+	defer run.wiring.Unlock()
+	if run.unwired {
+		return nil
+	}
+	rewireErr := c.rewire(ctx)
 	err := run.monitor.Run(ctx, "query-block", &c.blocks)
 	if err == nil {
 		c.removeDisks(ctx)
-		err = errors.Join(c.limits(), c.cpus(ctx), c.memory(ctx), c.addAndGrowDisks(ctx), c.changeDiscs(ctx))
+		err = errors.Join(c.limits(), c.cpus(ctx), c.memory(ctx), c.plugNICs(ctx), c.addAndGrowDisks(ctx), c.changeDiscs(ctx))
 	}
+	err = errors.Join(rewireErr, err)
 	if errors.Is(err, qmp.ErrClosed) {
 		// The VM has just stopped, and its next start brings everything.
 		return nil
 	}
 	has.Changing = has.Changing || err != nil
-	if has.Changing == r.Boot.Changing && proto.Equal(has.Machine.Machine, r.Boot.Machine.Machine) {
+	if stored := v.current().Boot; has.Changing == stored.Changing && proto.Equal(has.Machine.Machine, stored.Machine.Machine) {
 		return err
 	}
-	r.Boot = &has
+	r.Boot = has
+	defer v.rebook()
 	return errors.Join(err, v.save(&r))
 }
 
@@ -245,8 +250,7 @@ func (c *liveChange) canPlug(wanted *driverv1.Volume) bool {
 				return d.GetScsi() != nil && (stays < 0 || !proto.Equal(d.GetScsi(), c.Machine.GetDisks()[stays].GetScsi()))
 			})
 	}
-	port := c.Ports[diskKey(wanted)]
-	return port < c.has.Room.Ports && !slices.Contains(slices.Collect(maps.Values(c.has.Ports)), port)
+	return c.portIsFree(c.Ports[diskKey(wanted)])
 }
 
 func (c *liveChange) plug(ctx context.Context, i int) error {

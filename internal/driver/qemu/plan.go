@@ -5,6 +5,8 @@ import (
 	"github.com/drover-vm/drover/internal/cloudinit"
 	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/hostnet"
+	"github.com/drover-vm/drover/internal/hostnet/port"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
@@ -16,6 +18,8 @@ type Plan struct {
 	Files  map[string][]byte
 	Disks  []PlannedDisk
 	Limits cgroup.Limits
+	// Networks has, for each port, what the host is told.
+	Networks []hostnet.Plan
 }
 
 // PlannedDisk is what qemu-img is asked to create, and whether QEMU would be told to resize it.
@@ -34,6 +38,7 @@ func PlanFor(config driver.Config, m *driverv1.Machine, kvm bool) Plan {
 	}
 	l := launch{
 		record: (&record{MachineType: "q35"}).with(m, devices), kvm: kvm, volumes: map[string]*disk.Volume{}, discs: map[string]string{},
+		tap: func(port.Port) string { return "tap" },
 	}
 	for i, wanted := range m.GetDisks() {
 		spec := volumeSpec(wanted, wanted.GetImageId())
@@ -47,6 +52,9 @@ func PlanFor(config driver.Config, m *driverv1.Machine, kvm bool) Plan {
 		l.discs[id] = id + ".raw"
 	}
 	plan.Args, plan.Limits = l.args(), cgroupLimits(m.GetLimits(), kvm, 1000)
+	for _, p := range portsOf(m, l.Ports, false) {
+		plan.Networks = append(plan.Networks, hostnet.PlanFor(p))
+	}
 	plan.Files = cloudinit.Files(m.GetCloudInit())
 	plan.Files[ignitionFile] = m.GetIgnition()
 	for _, name := range keptFiles(m.GetPlatform()) {

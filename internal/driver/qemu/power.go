@@ -12,7 +12,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/drover-vm/drover/internal/cloudinit"
-	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/qemu/qmp"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -71,7 +70,7 @@ func (v *vm) start(ctx context.Context) error {
 		return err
 	}
 	r := *v.current()
-	l := launch{record: &r, kvm: h.kvm, restrictNetwork: v.d.options.RestrictNetwork, volumes: map[string]*disk.Volume{}}
+	l := v.d.launch(&r, h.kvm)
 	if err := v.prepareStorage(ctx, &l); err != nil {
 		return err
 	}
@@ -79,11 +78,17 @@ func (v *vm) start(ctx context.Context) error {
 		return err
 	}
 	// The start is on record before it happens, so that whoever finds the process knows what it runs.
-	r.Boot = &boot{ID: uuid.NewString(), KVM: h.kvm, Machine: r.Machine, Ports: r.Ports, Devices: r.Devices, Room: r.room()}
+	r.Boot = &boot{ID: uuid.NewString(), KVM: h.kvm, Machine: r.Machine, Ports: r.Ports, Devices: r.Devices, Room: r.room(), Restricted: l.restrictNetwork}
 	if err := v.save(&r); err != nil {
 		return err
 	}
-	return v.spawn(ctx, l.args())
+	if err = v.d.attach(ctx, r.Boot); err == nil {
+		err = v.spawn(ctx, l.args())
+	}
+	if err != nil && v.running() == nil {
+		v.d.detach(r.Boot.ports())
+	}
+	return err
 }
 
 func (v *vm) prepareStorage(ctx context.Context, l *launch) (err error) {

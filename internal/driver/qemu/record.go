@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/durable"
@@ -49,8 +50,17 @@ type boot struct {
 	Ports   map[string]int `json:"ports,omitempty"`
 	Devices []hostDevice   `json:"devices,omitempty"`
 	Room    room           `json:"room,omitzero"`
+	// Restricted says that its guest was given no way out.
+	Restricted bool `json:"restricted,omitempty"`
 	// Changing is set before anything is changed live, and cleared once Machine is known to be true again.
 	Changing bool `json:"changing,omitempty"`
+}
+
+func (b *boot) clone() *boot {
+	clone := *b
+	clone.Machine.Machine, clone.Ports = proto.CloneOf(b.Machine.Machine), map[string]int{}
+	maps.Copy(clone.Ports, b.Ports)
+	return &clone
 }
 
 type storedMachine struct{ *driverv1.Machine }

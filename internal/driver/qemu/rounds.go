@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 )
 
@@ -17,7 +18,8 @@ const (
 	keptLogBytes = 4 << 20
 )
 
-// makeRounds notices files that have gone or come back and addresses that have changed, and trims serial logs.
+// makeRounds notices files that have gone or come back and addresses that have changed, trims serial logs, and
+// repairs networks.
 func (d *Driver) makeRounds(ticker clock.Ticker) {
 	defer ticker.Stop()
 	for next := 0; ; {
@@ -25,6 +27,9 @@ func (d *Driver) makeRounds(ticker clock.Ticker) {
 		case <-d.life.Done():
 			return
 		case <-ticker.C():
+		}
+		if err := d.network.Repair(d.life); err != nil && d.life.Err() == nil {
+			klog.ErrorS(err, "Cannot repair the networks")
 		}
 		var running []*instance
 		for _, v := range d.all() {

@@ -109,7 +109,7 @@ func (v *vm) state() *driverv1.State {
 		state.Details["tags"] = strings.Join(tags, ",")
 	}
 	if v.run == nil {
-		state.Gpus = gpusOf(wanted)
+		state.Gpus, state.Leases = gpusOf(wanted), driver.Leases(wanted, nil)
 		return state
 	}
 	boot := v.record.Boot
@@ -119,7 +119,12 @@ func (v *vm) state() *driverv1.State {
 	}
 	state.Cpus, state.MemoryMib, state.Gpus = boot.Machine.GetCpus(), boot.Machine.GetMemoryMib(), gpusOf(boot.Machine.Machine)
 	state.RestartFields = driver.RestartFields(boot.Machine.Machine, wanted)
-	state.GuestReady, state.Addresses = v.run.guestReady, v.run.addresses
+	state.GuestReady, state.Addresses, state.Leases = v.run.guestReady, v.run.addresses, driver.Leases(wanted, boot.Machine.Machine)
+	if !v.run.guestReady && len(v.run.addresses) == 0 {
+		for _, nic := range boot.Machine.GetNics() {
+			state.Addresses = append(state.Addresses, driver.GivenAddresses(nic)...)
+		}
+	}
 	state.Details["accelerator"] = "Emulation"
 	if boot.KVM {
 		state.Details["accelerator"] = "KVM"

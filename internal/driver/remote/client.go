@@ -22,6 +22,7 @@ type Client struct {
 	images  driverv1.ImageServiceClient
 	guest   driverv1.GuestServiceClient
 	console driverv1.ConsoleServiceClient
+	network driverv1.NetworkServiceClient
 }
 
 // NewClient takes over conn.
@@ -32,6 +33,7 @@ func NewClient(conn *grpc.ClientConn) *Client {
 		images:  driverv1.NewImageServiceClient(conn),
 		guest:   driverv1.NewGuestServiceClient(conn),
 		console: driverv1.NewConsoleServiceClient(conn),
+		network: driverv1.NewNetworkServiceClient(conn),
 	}
 }
 
@@ -109,6 +111,12 @@ func (c *Client) ListImages(ctx context.Context) ([]*driverv1.ImageRef, error) {
 // ReleaseImages implements driver.Images.
 func (c *Client) ReleaseImages(ctx context.Context, refs []*driverv1.ImageRef) error {
 	_, err := c.images.ReleaseImages(ctx, &driverv1.ReleaseImagesRequest{Refs: refs})
+	return fromStatus(err)
+}
+
+// SetPolicy implements driver.Networks.
+func (c *Client) SetPolicy(ctx context.Context, owner *driverv1.Owner, network string, policy *driverv1.NicPolicy) error {
+	_, err := c.network.SetPolicy(ctx, &driverv1.SetPolicyRequest{Owner: owner, Network: network, Policy: policy})
 	return fromStatus(err)
 }
 

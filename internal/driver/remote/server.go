@@ -21,6 +21,7 @@ func Register(registrar grpc.ServiceRegistrar, d driver.Driver) {
 	driverv1.RegisterImageServiceServer(registrar, s)
 	driverv1.RegisterGuestServiceServer(registrar, s)
 	driverv1.RegisterConsoleServiceServer(registrar, s)
+	driverv1.RegisterNetworkServiceServer(registrar, s)
 }
 
 type server struct {
@@ -28,6 +29,7 @@ type server struct {
 	driverv1.UnimplementedImageServiceServer
 	driverv1.UnimplementedGuestServiceServer
 	driverv1.UnimplementedConsoleServiceServer
+	driverv1.UnimplementedNetworkServiceServer
 
 	driver driver.Driver
 }
@@ -133,6 +135,17 @@ func (s server) ReleaseImages(ctx context.Context, r *driverv1.ReleaseImagesRequ
 		return nil, toStatus(err)
 	}
 	return &driverv1.ReleaseImagesResponse{}, toStatus(images.ReleaseImages(ctx, r.GetRefs()))
+}
+
+func (s server) SetPolicy(ctx context.Context, r *driverv1.SetPolicyRequest) (*driverv1.SetPolicyResponse, error) {
+	if err := understood(r); err != nil {
+		return nil, err
+	}
+	networks, err := driver.Service[driver.Networks](s.driver)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	return &driverv1.SetPolicyResponse{}, toStatus(networks.SetPolicy(ctx, r.GetOwner(), r.GetNetwork(), r.GetPolicy()))
 }
 
 func (s server) Dial(stream driverv1.GuestService_DialServer) error {

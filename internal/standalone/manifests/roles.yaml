@@ -6,14 +6,15 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-  - apiGroups: [infra.virtrigaud.io]
+  - apiGroups: [infra.virtrigaud.io, drover.dev]
     resources: ["*"]
     verbs: [get, list, watch]
   - apiGroups: [subresources.drover.dev]
     resources: [virtualmachines/log]
     verbs: [get]
 ---
-# Providers are left out: one decides which host files and hypervisors its users reach.
+# Providers are left out: one decides which host files and hypervisors its users reach. So are IPClaims: one could
+# name a VM of any namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -33,6 +34,9 @@ rules:
       - vmsets
       - vmsets/scale
       - vmsnapshots
+    verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [drover.dev]
+    resources: [ippools]
     verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [subresources.drover.dev]
     resources: [virtualmachines/exec, virtualmachines/attach, virtualmachines/portforward]

@@ -472,13 +472,20 @@ func (x *Volume) GetKeyProvider() string {
 	return ""
 }
 
-// Nic is a network card on the Provider's default network.
+// Nic is a network card.
 type Nic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Lower case, with colons.
-	Mac           string         `protobuf:"bytes,2,opt,name=mac,proto3" json:"mac,omitempty"`
-	Forwards      []*PortForward `protobuf:"bytes,3,rep,name=forwards,proto3" json:"forwards,omitempty"`
+	Mac      string         `protobuf:"bytes,2,opt,name=mac,proto3" json:"mac,omitempty"`
+	Forwards []*PortForward `protobuf:"bytes,3,rep,name=forwards,proto3" json:"forwards,omitempty"`
+	// Unset for the Provider's default network.
+	Network *Network   `protobuf:"bytes,4,opt,name=network,proto3" json:"network,omitempty"`
+	Ip      *IpConfig  `protobuf:"bytes,5,opt,name=ip,proto3" json:"ip,omitempty"`
+	Policy  *NicPolicy `protobuf:"bytes,6,opt,name=policy,proto3" json:"policy,omitempty"`
+	// virtio, e1000, e1000e, rtl8139, pcnet or ne2k_pci; empty for the one that suits the guest.
+	Model         string     `protobuf:"bytes,7,opt,name=model,proto3" json:"model,omitempty"`
+	Tuning        *NicTuning `protobuf:"bytes,8,opt,name=tuning,proto3" json:"tuning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -530,6 +537,41 @@ func (x *Nic) GetMac() string {
 func (x *Nic) GetForwards() []*PortForward {
 	if x != nil {
 		return x.Forwards
+	}
+	return nil
+}
+
+func (x *Nic) GetNetwork() *Network {
+	if x != nil {
+		return x.Network
+	}
+	return nil
+}
+
+func (x *Nic) GetIp() *IpConfig {
+	if x != nil {
+		return x.Ip
+	}
+	return nil
+}
+
+func (x *Nic) GetPolicy() *NicPolicy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Nic) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *Nic) GetTuning() *NicTuning {
+	if x != nil {
+		return x.Tuning
 	}
 	return nil
 }
@@ -849,7 +891,7 @@ var File_drover_driver_v1_machine_proto protoreflect.FileDescriptor
 
 const file_drover_driver_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x1edrover/driver/v1/machine.proto\x12\x10drover.driver.v1\x1a\x1fdrover/driver/v1/hardware.proto\"I\n" +
+	"\x1edrover/driver/v1/machine.proto\x12\x10drover.driver.v1\x1a\x1fdrover/driver/v1/hardware.proto\x1a\x1edrover/driver/v1/network.proto\"I\n" +
 	"\x05Owner\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -900,11 +942,16 @@ const file_drover_driver_v1_machine_proto_rawDesc = "" +
 	"\rstorage_class\x18\n" +
 	" \x01(\tR\fstorageClass\x12*\n" +
 	"\x04scsi\x18\v \x01(\v2\x16.drover.driver.v1.ScsiR\x04scsi\x12!\n" +
-	"\fkey_provider\x18\f \x01(\tR\vkeyProvider\"f\n" +
+	"\fkey_provider\x18\f \x01(\tR\vkeyProvider\"\xc7\x02\n" +
 	"\x03Nic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03mac\x18\x02 \x01(\tR\x03mac\x129\n" +
-	"\bforwards\x18\x03 \x03(\v2\x1d.drover.driver.v1.PortForwardR\bforwards\"\x9a\x01\n" +
+	"\bforwards\x18\x03 \x03(\v2\x1d.drover.driver.v1.PortForwardR\bforwards\x123\n" +
+	"\anetwork\x18\x04 \x01(\v2\x19.drover.driver.v1.NetworkR\anetwork\x12*\n" +
+	"\x02ip\x18\x05 \x01(\v2\x1a.drover.driver.v1.IpConfigR\x02ip\x123\n" +
+	"\x06policy\x18\x06 \x01(\v2\x1b.drover.driver.v1.NicPolicyR\x06policy\x12\x14\n" +
+	"\x05model\x18\a \x01(\tR\x05model\x123\n" +
+	"\x06tuning\x18\b \x01(\v2\x1b.drover.driver.v1.NicTuningR\x06tuning\"\x9a\x01\n" +
 	"\vPortForward\x126\n" +
 	"\bprotocol\x18\x01 \x01(\x0e2\x1a.drover.driver.v1.ProtocolR\bprotocol\x12\x17\n" +
 	"\ahost_ip\x18\x02 \x01(\tR\x06hostIp\x12\x1b\n" +
@@ -967,6 +1014,10 @@ var file_drover_driver_v1_machine_proto_goTypes = []any{
 	(Allocation)(0),     // 16: drover.driver.v1.Allocation
 	(Medium)(0),         // 17: drover.driver.v1.Medium
 	(*Scsi)(nil),        // 18: drover.driver.v1.Scsi
+	(*Network)(nil),     // 19: drover.driver.v1.Network
+	(*IpConfig)(nil),    // 20: drover.driver.v1.IpConfig
+	(*NicPolicy)(nil),   // 21: drover.driver.v1.NicPolicy
+	(*NicTuning)(nil),   // 22: drover.driver.v1.NicTuning
 }
 var file_drover_driver_v1_machine_proto_depIdxs = []int32{
 	1,  // 0: drover.driver.v1.Machine.owner:type_name -> drover.driver.v1.Owner
@@ -984,14 +1035,18 @@ var file_drover_driver_v1_machine_proto_depIdxs = []int32{
 	17, // 12: drover.driver.v1.Volume.medium:type_name -> drover.driver.v1.Medium
 	18, // 13: drover.driver.v1.Volume.scsi:type_name -> drover.driver.v1.Scsi
 	5,  // 14: drover.driver.v1.Nic.forwards:type_name -> drover.driver.v1.PortForward
-	0,  // 15: drover.driver.v1.PortForward.protocol:type_name -> drover.driver.v1.Protocol
-	9,  // 16: drover.driver.v1.Findings.refusals:type_name -> drover.driver.v1.Finding
-	9,  // 17: drover.driver.v1.Findings.hints:type_name -> drover.driver.v1.Finding
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	19, // 15: drover.driver.v1.Nic.network:type_name -> drover.driver.v1.Network
+	20, // 16: drover.driver.v1.Nic.ip:type_name -> drover.driver.v1.IpConfig
+	21, // 17: drover.driver.v1.Nic.policy:type_name -> drover.driver.v1.NicPolicy
+	22, // 18: drover.driver.v1.Nic.tuning:type_name -> drover.driver.v1.NicTuning
+	0,  // 19: drover.driver.v1.PortForward.protocol:type_name -> drover.driver.v1.Protocol
+	9,  // 20: drover.driver.v1.Findings.refusals:type_name -> drover.driver.v1.Finding
+	9,  // 21: drover.driver.v1.Findings.hints:type_name -> drover.driver.v1.Finding
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_drover_driver_v1_machine_proto_init() }
@@ -1000,6 +1055,7 @@ func file_drover_driver_v1_machine_proto_init() {
 		return
 	}
 	file_drover_driver_v1_hardware_proto_init()
+	file_drover_driver_v1_network_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -82,6 +82,7 @@ const (
 	Capability_CAPABILITY_IMAGES      Capability = 1
 	Capability_CAPABILITY_GUEST       Capability = 2
 	Capability_CAPABILITY_CONSOLE     Capability = 3
+	Capability_CAPABILITY_NETWORKS    Capability = 4
 )
 
 // Enum value maps for Capability.
@@ -91,12 +92,14 @@ var (
 		1: "CAPABILITY_IMAGES",
 		2: "CAPABILITY_GUEST",
 		3: "CAPABILITY_CONSOLE",
+		4: "CAPABILITY_NETWORKS",
 	}
 	Capability_value = map[string]int32{
 		"CAPABILITY_UNSPECIFIED": 0,
 		"CAPABILITY_IMAGES":      1,
 		"CAPABILITY_GUEST":       2,
 		"CAPABILITY_CONSOLE":     3,
+		"CAPABILITY_NETWORKS":    4,
 	}
 )
 
@@ -197,7 +200,8 @@ type State struct {
 	RestartFields []string `protobuf:"bytes,9,rep,name=restart_fields,json=restartFields,proto3" json:"restart_fields,omitempty"`
 	// The guest agent answers.
 	GuestReady bool `protobuf:"varint,10,opt,name=guest_ready,json=guestReady,proto3" json:"guest_ready,omitempty"`
-	// The guest's addresses on the Machine's NICs, in their order, without link-local ones.
+	// The guest's addresses on the Machine's NICs, in their order, without link-local ones. Without an agent, those that
+	// it was given on named networks.
 	Addresses []string `protobuf:"bytes,11,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	// Not empty if data of the VM is gone: says which, and what can be done.
 	Lost string `protobuf:"bytes,12,opt,name=lost,proto3" json:"lost,omitempty"`
@@ -206,7 +210,9 @@ type State struct {
 	// Cdrom.image_name of each drive in the VM's definition that holds an image, by the drive's name.
 	Media map[string]string `protobuf:"bytes,14,rep,name=media,proto3" json:"media,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// What the VM has now.
-	Gpus          *Gpus `protobuf:"bytes,15,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	Gpus *Gpus `protobuf:"bytes,15,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	// The NICs on named networks in the VM's definition, and then those that it still runs with.
+	Leases        []*Lease `protobuf:"bytes,16,rep,name=leases,proto3" json:"leases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -342,6 +348,13 @@ func (x *State) GetMedia() map[string]string {
 func (x *State) GetGpus() *Gpus {
 	if x != nil {
 		return x.Gpus
+	}
+	return nil
+}
+
+func (x *State) GetLeases() []*Lease {
+	if x != nil {
+		return x.Leases
 	}
 	return nil
 }
@@ -671,7 +684,7 @@ var File_drover_driver_v1_state_proto protoreflect.FileDescriptor
 
 const file_drover_driver_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/driver/v1/state.proto\x12\x10drover.driver.v1\x1a\x1fdrover/driver/v1/hardware.proto\x1a\x1edrover/driver/v1/machine.proto\"\x97\x05\n" +
+	"\x1cdrover/driver/v1/state.proto\x12\x10drover.driver.v1\x1a\x1fdrover/driver/v1/hardware.proto\x1a\x1edrover/driver/v1/machine.proto\x1a\x1edrover/driver/v1/network.proto\"\xc8\x05\n" +
 	"\x05State\x12-\n" +
 	"\x05owner\x18\x01 \x01(\v2\x17.drover.driver.v1.OwnerR\x05owner\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12-\n" +
@@ -692,7 +705,8 @@ const file_drover_driver_v1_state_proto_rawDesc = "" +
 	"\x04lost\x18\f \x01(\tR\x04lost\x12>\n" +
 	"\adetails\x18\r \x03(\v2$.drover.driver.v1.State.DetailsEntryR\adetails\x128\n" +
 	"\x05media\x18\x0e \x03(\v2\".drover.driver.v1.State.MediaEntryR\x05media\x12*\n" +
-	"\x04gpus\x18\x0f \x01(\v2\x16.drover.driver.v1.GpusR\x04gpus\x1a:\n" +
+	"\x04gpus\x18\x0f \x01(\v2\x16.drover.driver.v1.GpusR\x04gpus\x12/\n" +
+	"\x06leases\x18\x10 \x03(\v2\x17.drover.driver.v1.LeaseR\x06leases\x1a:\n" +
 	"\fDetailsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
@@ -725,13 +739,14 @@ const file_drover_driver_v1_state_proto_rawDesc = "" +
 	"\x11POWER_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tPOWER_OFF\x10\x01\x12\f\n" +
 	"\bPOWER_ON\x10\x02\x12\x10\n" +
-	"\fPOWER_PAUSED\x10\x03*m\n" +
+	"\fPOWER_PAUSED\x10\x03*\x86\x01\n" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11CAPABILITY_IMAGES\x10\x01\x12\x14\n" +
 	"\x10CAPABILITY_GUEST\x10\x02\x12\x16\n" +
-	"\x12CAPABILITY_CONSOLE\x10\x03*Z\n" +
+	"\x12CAPABILITY_CONSOLE\x10\x03\x12\x17\n" +
+	"\x13CAPABILITY_NETWORKS\x10\x04*Z\n" +
 	"\vAccelerator\x12\x1b\n" +
 	"\x17ACCELERATOR_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fACCELERATOR_KVM\x10\x01\x12\x19\n" +
@@ -764,6 +779,7 @@ var file_drover_driver_v1_state_proto_goTypes = []any{
 	nil,              // 9: drover.driver.v1.State.MediaEntry
 	(*Owner)(nil),    // 10: drover.driver.v1.Owner
 	(*Gpus)(nil),     // 11: drover.driver.v1.Gpus
+	(*Lease)(nil),    // 12: drover.driver.v1.Lease
 }
 var file_drover_driver_v1_state_proto_depIdxs = []int32{
 	10, // 0: drover.driver.v1.State.owner:type_name -> drover.driver.v1.Owner
@@ -771,17 +787,18 @@ var file_drover_driver_v1_state_proto_depIdxs = []int32{
 	8,  // 2: drover.driver.v1.State.details:type_name -> drover.driver.v1.State.DetailsEntry
 	9,  // 3: drover.driver.v1.State.media:type_name -> drover.driver.v1.State.MediaEntry
 	11, // 4: drover.driver.v1.State.gpus:type_name -> drover.driver.v1.Gpus
-	1,  // 5: drover.driver.v1.Info.capabilities:type_name -> drover.driver.v1.Capability
-	5,  // 6: drover.driver.v1.Info.hosts:type_name -> drover.driver.v1.Host
-	2,  // 7: drover.driver.v1.Host.accelerator:type_name -> drover.driver.v1.Accelerator
-	3,  // 8: drover.driver.v1.Event.changed:type_name -> drover.driver.v1.State
-	10, // 9: drover.driver.v1.Event.gone:type_name -> drover.driver.v1.Owner
-	7,  // 10: drover.driver.v1.Event.image:type_name -> drover.driver.v1.ImageRef
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	12, // 5: drover.driver.v1.State.leases:type_name -> drover.driver.v1.Lease
+	1,  // 6: drover.driver.v1.Info.capabilities:type_name -> drover.driver.v1.Capability
+	5,  // 7: drover.driver.v1.Info.hosts:type_name -> drover.driver.v1.Host
+	2,  // 8: drover.driver.v1.Host.accelerator:type_name -> drover.driver.v1.Accelerator
+	3,  // 9: drover.driver.v1.Event.changed:type_name -> drover.driver.v1.State
+	10, // 10: drover.driver.v1.Event.gone:type_name -> drover.driver.v1.Owner
+	7,  // 11: drover.driver.v1.Event.image:type_name -> drover.driver.v1.ImageRef
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_drover_driver_v1_state_proto_init() }
@@ -791,6 +808,7 @@ func file_drover_driver_v1_state_proto_init() {
 	}
 	file_drover_driver_v1_hardware_proto_init()
 	file_drover_driver_v1_machine_proto_init()
+	file_drover_driver_v1_network_proto_init()
 	file_drover_driver_v1_state_proto_msgTypes[3].OneofWrappers = []any{
 		(*Event_Changed)(nil),
 		(*Event_Gone)(nil),

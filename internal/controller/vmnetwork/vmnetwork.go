@@ -1,0 +1,184 @@
+// Package vmnetwork says of each VMNetworkAttachment which Providers can give it to VMs and who has which address, and
+// keeps it while VMs are on it. The networks themselves reach the drivers with the VMs.
+package vmnetwork
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/drivers"
+	"github.com/drover-vm/drover/internal/controller/networks"
+	"github.com/drover-vm/drover/internal/controller/refs"
+	"github.com/drover-vm/drover/internal/controller/status"
+	"github.com/drover-vm/drover/internal/machine"
+)
+
+// recheckAfter is how often a Provider that lacks something is asked again: no event says that a bridge has come.
+const recheckAfter = 10 * time.Second
+
+type reconciler struct {
+	client   client.Client
+	live     client.Reader
+	resolver refs.Resolver
+	pool     *drivers.Pool
+	clock    clock.PassiveClock
+}
+
+// Setup adds the controller to mgr.
+func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, clock clock.PassiveClock) error {
+	r := reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), resolver: resolver, pool: pool, clock: clock}
+	edited, dependants := builder.WithPredicates(status.Edited), refs.All(r.client, &api.VMNetworkAttachmentList{}, networks.DrawsOn)
+	return builder.ControllerManagedBy(mgr).
+		For(&api.VMNetworkAttachment{}, edited).
+		Watches(&api.VirtualMachine{}, refs.Recount(refs.Network)).
+		Watches(&api.VirtualMachine{}, refs.Recount(refs.LiveNetwork)).
+		Watches(&drover.IPClaim{}, networks.Recount(func(_ context.Context, claim *drover.IPClaim) []reconcile.Request {
+			return []reconcile.Request{{NamespacedName: networks.NetworkOf(claim)}}
+		})).
+		Watches(&drover.IPPool{}, dependants, edited).
+		WatchesMetadata(&corev1.Secret{}, dependants).
+		Watches(&api.Provider{}, refs.All(r.client, &api.VMNetworkAttachmentList{}, refs.Always), builder.WithPredicates(refs.ProviderChanged)).
+		WithOptions(status.Options(2)).
+		Complete(reconcile.AsReconciler(r.client, r))
+}
+
+func (r reconciler) Reconcile(ctx context.Context, object *api.VMNetworkAttachment) (reconcile.Result, error) {
+	claims, err := networks.Claims(ctx, r.client, networks.OnNetwork(client.ObjectKeyFromObject(object)))
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	members, err := r.members(ctx, object, claims)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	deleting := !object.DeletionTimestamp.IsZero()
+	if err := status.Hold(ctx, r.client, object, api.FinalizerNetwork, len(members) > 0); err != nil || deleting && len(members) == 0 {
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+
+	next := api.VMNetworkAttachmentStatus{
+		ConnectedVMs: int32(len(members)), ObservedGeneration: object.Generation, Conditions: slices.Clone(object.Status.Conditions),
+	}
+	for _, claim := range claims[:min(len(claims), networks.MaxListed)] {
+		next.IPAllocations = append(next.IPAllocations, api.IPAllocation{
+			VM: strings.TrimPrefix(claim.Spec.VM, object.Namespace+"/"), IP: claim.Spec.Address, MAC: claim.Spec.MAC, AllocatedAt: new(claim.CreationTimestamp),
+		})
+	}
+	network, err := networks.Load(ctx, r.resolver, object)
+	var hints machine.Refusals
+	if err == nil {
+		next.Subnets = network.Subnets()
+		hints, err = r.survey(ctx, object, network, members, &next)
+	}
+	if status.Moot(ctx, err) {
+		return reconcile.Result{}, err
+	}
+	if deleting {
+		err = status.Stalled(api.ReasonInUse, "the network stays while VMs are on it: %s", namesOf(members, object.Namespace))
+	}
+	outcome, conditions := status.Of(err), status.Conditions{List: &next.Conditions, Generation: object.Generation}
+	conditions.Flag(api.ConditionHintsIgnored, len(hints) > 0, api.ReasonUnsupported, hints.Error())
+	next.Ready, next.Phase = outcome == nil, phaseOf(outcome)
+	next.Message = conditions.Summarize(outcome, "available on "+strings.Join(next.AvailableOn, ", "))
+	result, err := status.Finish(ctx, r.client, object, &object.Status, next, outcome)
+	if err == nil && len(next.AvailableOn) < len(next.ProviderStatus) {
+		result.RequeueAfter = recheckAfter
+	}
+	return result, err
+}
+
+func phaseOf(outcome *status.NotReady) api.NetworkAttachmentPhase {
+	switch {
+	case outcome == nil:
+		return api.NetworkAttachmentPhaseReady
+	case outcome.Reason == api.ReasonWaiting, outcome.Reason == api.ReasonInUse:
+		return api.NetworkAttachmentPhasePending
+	}
+	return api.NetworkAttachmentPhaseFailed
+}
+
+func namesOf(vms []api.VirtualMachine, namespace string) string {
+	const shown = 10
+	var names []string
+	for _, vm := range vms {
+		names = append(names, strings.TrimPrefix(vm.Namespace+"/"+vm.Name, namespace+"/"))
+	}
+	if slices.Sort(names); len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}
+
+// members returns the VMs that have an address on the network, or name it and may. Before a network goes, no cache is
+// trusted with that.
+func (r reconciler) members(ctx context.Context, object *api.VMNetworkAttachment, claims []*drover.IPClaim) ([]api.VirtualMachine, error) {
+	key, holders := client.ObjectKeyFromObject(object), map[client.ObjectKey]bool{}
+	for _, claim := range claims {
+		holders[refs.ParseKey(claim.Spec.VM)] = true
+	}
+	vms, err := refs.Users(ctx, r.client, refs.Network, key)
+	if !object.DeletionTimestamp.IsZero() {
+		var all api.VirtualMachineList
+		err = r.live.List(ctx, &all)
+		vms = all.Items
+	}
+	return slices.DeleteFunc(vms, func(vm api.VirtualMachine) bool {
+		named := slices.Contains(refs.NetworksOf(&vm), key) && refs.Granted(networks.Kind, object, vm.Namespace) == nil
+		return !named && !holders[client.ObjectKeyFromObject(&vm)]
+	}), err
+}
+
+// survey asks each Provider, and returns an error if none can have the network.
+func (r reconciler) survey(
+	ctx context.Context, object *api.VMNetworkAttachment, network *machine.Network, members []api.VirtualMachine, next *api.VMNetworkAttachmentStatus,
+) (hints machine.Refusals, _ error) {
+	providers, err := r.resolver.Providers(ctx, object.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	resolved, first := machine.OfNetwork(network), error(nil)
+	next.ProviderStatus = map[string]api.ProviderNetworkStatus{}
+	for _, provider := range providers {
+		name, entry := refs.NameOf(provider, object.Namespace), api.ProviderNetworkStatus{}
+		ignored, err := r.pool.Judge(ctx, provider, resolved)
+		if err != nil {
+			first, entry.Message = cmp.Or(first, err), status.Of(err).Message
+		} else {
+			next.AvailableOn, hints = append(next.AvailableOn, name), append(hints, ignored...)
+			entry = api.ProviderNetworkStatus{Available: true, ID: network.Name(), State: stateOn(provider, members)}
+		}
+		// The time moves only with the entry, so that an idle network causes no write.
+		old := object.Status.ProviderStatus[name]
+		if entry.LastUpdated = old.LastUpdated; entry != old {
+			entry.LastUpdated = &metav1.Time{Time: r.clock.Now()}
+		}
+		next.ProviderStatus[name] = entry
+	}
+	if len(next.AvailableOn) > 0 {
+		return hints, nil
+	}
+	return nil, cmp.Or[error](first, status.Waiting("waiting for a Provider that serves the namespace %s; create one", object.Namespace))
+}
+
+func stateOn(provider *api.Provider, members []api.VirtualMachine) string {
+	for _, vm := range members {
+		if host, _ := refs.HostOf(&vm); host == client.ObjectKeyFromObject(provider) && vm.Status.PowerState == api.PowerStateOn {
+			return "Active"
+		}
+	}
+	return "Inactive"
+}

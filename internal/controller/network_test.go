@@ -162,19 +162,43 @@ func TestANetworkInUseStays(t *testing.T) {
 
 func TestNoSpecGetsRoundANewRule(t *testing.T) {
 	w := newWorld(t)
-	network := w.create(w.home, attachment, "lab", "network: {type: nat}")
+	network := w.create(w.home, attachment, "lab", "{network: {type: nat}, ipAllocation: {type: None}}")
 	w.create(w.home, attachment, "other", "network: {type: nat}")
 	plain, broken, leaver := w.running("plain", w.on("lab", "")), w.running("broken", w.on("lab", "")), w.running("leaver", w.on("lab", ""))
 	w.patch(broken, "spec: {classRef: {name: nonesuch}}")
 	w.await(broken, "Waiting")
 	w.patch(leaver, "spec: {"+w.on("other", "")+"}")
 	w.await(leaver, "Ready")
+	stranger := w.running("stranger", w.on("lab", ""))
+	w.annotate(stranger, api.AnnotationID, "another")
+	w.await(stranger, "Conflict")
 
 	w.patch(network, "spec: {security: {firewall: {enabled: true, defaultPolicy: DROP}}}")
-	for _, vm := range []client.Object{plain, broken, leaver} {
+	for _, vm := range []client.Object{plain, broken, leaver, stranger} {
 		check.Eventually(t, "the rule on "+vm.GetName(), func() (bool, any) {
 			nic := w.real(vm).Booted.GetNics()[0]
 			return nic.GetPolicy().GetDefaultVerdict() == driverv1.Verdict_VERDICT_DROP, nic
 		})
 	}
+	w.remove(network)
+	w.await(network, "InUse", "broken, leaver, plain, stranger")
+}
+
+func TestAClaimFollowsItsVMsSpec(t *testing.T) {
+	w := newWorld(t)
+	w.create(w.home, "IPPool", "pool", "subnets: [{cidr: 192.0.2.0/24}]")
+	for _, name := range []string{"old", "new"} {
+		w.create(w.home, attachment, name, "{network: {type: nat}, ipAllocation: {type: Pool, poolConfig: {poolRef: {name: pool}}}}")
+	}
+	vm := w.running("web", w.on("old", "ipAddress: 192.0.2.9"))
+	w.patch(vm, "spec: {"+w.on("new", "ipAddress: 192.0.2.9")+"}")
+	w.await(vm, "Ready")
+	w.awaitClaims("192.0.2.9")
+
+	// A spec that never works holds no more than it asks for.
+	const greedy = "networks: [{name: a, networkRef: {name: old}, ipAddress: %s}, {name: b, networkRef: {name: old}, ipAddress: 192.0.2.9}]"
+	failing := w.vm(w.home, "greedy", fmt.Sprintf(greedy, "192.0.2.2"))
+	w.await(failing, "Exhausted")
+	w.patch(failing, "spec: {"+fmt.Sprintf(greedy, "192.0.2.3")+"}")
+	w.awaitClaims("192.0.2.3", "192.0.2.9")
 }

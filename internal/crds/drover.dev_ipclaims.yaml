@@ -81,9 +81,8 @@ spec:
             - vm
             type: object
             x-kubernetes-validations:
-            - message: a claim keeps its address, network and VM
-              rule: self.address == oldSelf.address && self.network == oldSelf.network
-                && self.vm == oldSelf.vm
+            - message: a claim keeps its address and VM
+              rule: self.address == oldSelf.address && self.vm == oldSelf.vm
         required:
         - spec
         type: object

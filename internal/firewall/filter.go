@@ -17,6 +17,7 @@ type Filter struct {
 	*Policy
 
 	limits [2]*rate.Limiter
+	arps   *rate.Limiter
 
 	mu sync.Mutex
 	// replies gives the time until which a UDP packet with these ends passes.
@@ -34,6 +35,9 @@ func NewFilter(p *Policy) *Filter {
 			f.limits[d] = rate.NewLimiter(rate.Limit(perSecond), int(perSecond)+burstBytes)
 		}
 	}
+	if p.bytesPerSecond[Out] > 0 {
+		f.arps = rate.NewLimiter(arpsPerSecond, arpsPerSecond)
+	}
 	return f
 }
 
@@ -43,6 +47,9 @@ func (f *Filter) Judge(p Packet, d Direction, now time.Time) driverv1.Verdict {
 	case d == Out && f.forged(p):
 		return Drop
 	case p.Kind == ARP:
+		if len(p.Frame) > maxARPBytes || d == Out && f.arps != nil && !f.arps.AllowN(now, 1) {
+			return Drop
+		}
 		return Accept
 	case p.Kind != IPv4 && p.Kind != IPv6:
 		if f.ipOnly() {
@@ -68,7 +75,7 @@ func (f *Filter) Judge(p Packet, d Direction, now time.Time) driverv1.Verdict {
 func (p *Policy) forged(packet Packet) bool {
 	const routerAdvertisement, neighbourAdvertisement, redirect = 134, 136, 137
 	foreign := func(sources prefixes, addr netip.Addr) bool { return sources != nil && !sources.has(addr) }
-	switch port, _ := packet.Ports(); {
+	switch from, to := packet.Ports(); {
 	case p.ownMAC && !bytes.Equal(packet.Frame[6:12], p.mac):
 		return true
 	case !p.guarded:
@@ -76,8 +83,8 @@ func (p *Policy) forged(packet Packet) bool {
 	case packet.Kind == ARP:
 		return !bytes.Equal(packet.Frame[ethernetBytes+8:][:6], p.mac) || foreign(p.sources4, packet.Source)
 	case packet.Kind == IPv4:
-		return packet.Protocol == UDP && port == dhcpServer || foreign(p.sources4, packet.Source)
-	case packet.IsICMP(IPv6, routerAdvertisement, routerAdvertisement), packet.IsICMP(IPv6, redirect, redirect):
+		return packet.Protocol == UDP && (from == dhcpServer || to == dhcpClient) || foreign(p.sources4, packet.Source)
+	case packet.Protocol == UDP && to == dhcp6Client, packet.IsICMP(IPv6, routerAdvertisement, routerAdvertisement), packet.IsICMP(IPv6, redirect, redirect):
 		return true
 	case packet.IsICMP(IPv6, neighbourAdvertisement, neighbourAdvertisement) && foreign(p.sources6, packet.Target()):
 		return true

@@ -66,6 +66,12 @@ func (s *script) clear(keepFlows bool) {
 	}
 }
 
+// Chains names those that a NIC cannot do without.
+func Chains(link Link) []string {
+	s := &script{Link: link}
+	return []string{s.name(Out), s.name(In)}
+}
+
 // Removal returns the nft script that takes a NIC's rules away.
 func Removal(link Link) string {
 	s := &script{Link: link}
@@ -133,6 +139,8 @@ func (p *Policy) sourceRules(s *script) {
 	}
 	s.rule("arp saddr ether != %s drop", p.mac)
 	s.rule("meta protocol ip udp sport %d drop", dhcpServer)
+	s.rule("meta protocol ip udp dport %d drop", dhcpClient)
+	s.rule("meta protocol ip6 udp dport %d drop", dhcp6Client)
 	s.rule("icmpv6 type nd-router-advert drop")
 	s.rule("icmpv6 type nd-redirect drop")
 	if p.sources4 != nil {
@@ -150,6 +158,11 @@ func (p *Policy) sourceRules(s *script) {
 func (p *Policy) baselineRules(s *script, d Direction, pass string) {
 	if p.ipOnly() {
 		s.rule("ether type != ip ether type != ip6 ether type != arp drop")
+	}
+	// At this point the length is without Ethernet's header.
+	s.rule("meta protocol arp meta length > %d drop", maxARPBytes-ethernetBytes)
+	if d == Out && p.bytesPerSecond[Out] > 0 {
+		s.rule("meta protocol arp limit rate over %d/second burst %[1]d packets drop", arpsPerSecond)
 	}
 	s.rule("meta protocol arp %s", pass)
 	const discovery = "icmpv6 type 130-143"

@@ -1,5 +1,6 @@
 // Package firewall decides which packets a NIC carries: as rules for nftables, and as a filter for frames that pass
-// through a program. Both take the steps that docs/networks.md lists, in that order. Of Drover it imports only proto.
+// through a program. Both take the steps that docs/networks.md lists, in that order. Of Drover it imports only proto
+// and urlguard.
 package firewall
 
 import (
@@ -9,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/drover-vm/drover/internal/urlguard"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
@@ -33,7 +35,9 @@ const (
 )
 
 const (
-	dhcpServer, dhcpClient, dnsPort = 67, 68, 53
+	dhcpServer, dhcpClient, dhcp6Client, dnsPort = 67, 68, 546, 53
+	// ARP passes the other rules, so it gets no room for data and, from a guest with a limit, a limit of its own.
+	maxARPBytes, arpsPerSecond = 96, 100
 	// A UDP reply passes for flowSeconds after the last packet that it could answer, for up to maxFlows at a time.
 	flowSeconds, maxFlows = 180, 16384
 	// burstBytes lets a limit pass the largest packet that a guest's offloading makes.
@@ -41,6 +45,7 @@ const (
 )
 
 var (
+	linkLocal4 = netip.MustParsePrefix("169.254.0.0/16")
 	linkLocal6 = netip.MustParsePrefix("fe80::/10")
 	multicast6 = netip.MustParsePrefix("ff02::/16")
 	everyone4  = netip.MustParsePrefix("255.255.255.255/32")
@@ -85,7 +90,8 @@ type rule struct {
 	first, last         uint16
 }
 
-// Compile returns the policy of a NIC. A guest without host access always keeps to its MAC, by which the host knows it.
+// Compile returns the policy of a NIC. A guest without host access always keeps to its MAC, by which the host knows it,
+// and away from clouds' metadata services.
 func Compile(nic *driverv1.Nic, hostAccess bool) (*Policy, error) {
 	given := nic.GetPolicy()
 	mac, err := net.ParseMAC(nic.GetMac())
@@ -112,6 +118,16 @@ func Compile(nic *driverv1.Nic, hostAccess bool) (*Policy, error) {
 			p.sources4 = append(p.sources4, netip.PrefixFrom(addr, 32), nobody4)
 		} else if p.guarded {
 			p.sources6 = append(p.sources6, netip.PrefixFrom(addr, 128), nobody6, linkLocal6)
+		}
+	}
+	// On a network that Drover makes, nobody else gives addresses of the other version.
+	if len(p.gateways) > 0 && len(p.sources4)+len(p.sources6) > 0 {
+		p.sources4, p.sources6 = append(p.sources4, nobody4), append(p.sources6, nobody6, linkLocal6)
+	}
+	if !hostAccess {
+		p.denied = append(p.denied, linkLocal4)
+		for _, service := range urlguard.MetadataServices {
+			p.denied = append(p.denied, netip.PrefixFrom(service, service.BitLen()))
 		}
 	}
 	if subnets := parse(nic.GetNetwork().GetSubnets()...).of(false); len(subnets)+len(p.gateways) > 0 {

@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	somePorts = rapid.SampledFrom([]uint16{22, 53, 67, 68, 80, 81})
+	somePorts = rapid.SampledFrom([]uint16{22, 53, 67, 68, 80, 81, 546})
 	someCIDRs = rapid.SampledFrom([]string{"192.0.2.0/24", "192.0.2.2/32", "192.0.2.3/32", "203.0.113.0/24", "0.0.0.0/0", "2001:db8::/64", "2001:db8::3/128"})
 	maybeCIDR = rapid.OneOf(rapid.Just(""), someCIDRs)
 
@@ -134,6 +134,29 @@ func TestALimitPassesItsBurstAndNoMore(t *testing.T) {
 	}
 }
 
+func TestAGuestIsNoServerAndHidesNothingInARP(t *testing.T) {
+	if !host.InNamespace(t) {
+		return
+	}
+	for _, bridge := range []string{"", "lab0"} {
+		b, p := newBench(t), portOn(ownNetwork(bridge), 2)
+		p.HostAccess = false
+		guest, other := b.plug(p), b.plug(portOn(ownNetwork(bridge), 3))
+		guest.awaitWire(t, other)
+		for ends, want := range map[[2]string]int{
+			{"192.0.2.2:1067", "192.0.2.3:69"}: 1, {"192.0.2.2:1067", "192.0.2.3:68"}: 0, {"[2001:db8::2]:547", "[2001:db8::3]:546"}: 0,
+			{"192.0.2.9:1067", "192.0.2.3:69"}: 0, {"192.0.2.2:1067", "169.254.0.9:69"}: 0,
+		} {
+			m := message{source: netip.MustParseAddrPort(ends[0]), destination: netip.MustParseAddrPort(ends[1]), protocol: firewall.UDP}
+			arrived, _ := guest.exchange(t, other, m.frame(guest.MAC(), other.MAC()))
+			check.That(t, len(arrived) == want, "%d frames of %v arrive on %q", len(arrived), ends, bridge)
+		}
+		send := guest.send
+		guest.send = func(frame []byte) error { return send(append(frame, make([]byte, 1000)...)) }
+		check.Equal(t, guest.reaches(t, other), false)
+	}
+}
+
 // survey leaves out whether an interface has a carrier, which the kernel works out in its own time.
 const survey = `ip -o link | sed -E 's/NO-CARRIER,|,LOWER_UP|state \w+//g'; ip -o addr; nft list ruleset`
 
@@ -175,6 +198,9 @@ func TestWhatIsNotOursStaysAndWhatIsComesBack(t *testing.T) {
 		for _, damage := range []string{"nft flush ruleset", "for l in $(ip -br link show master br0 | grep -o '^dv[^@]*'); do ip link set $l nomaster; done"} {
 			host.Sh(t, "%s", damage)
 			check.Equal(t, one.reaches(t, other), false)
+			// One NIC's edit brings the host's rules with it, and does not hide what the others lack.
+			check.OK(t, b.Attach(t.Context(), one.Port))
+			host.Sh(t, "nft list tables inet | grep drover")
 			check.OK(t, b.Repair(t.Context()))
 			one.awaitWire(t, other)
 		}

@@ -78,7 +78,7 @@ func TestRules(t *testing.T) {
 		"the gateway": {Name: "ns/lab", Type: port.Isolated, Subnets: []string{"10.0.0.0/16"}, Gateways: []string{"10.0.0.1"}},
 	} {
 		changer := func(nics int) func() float64 {
-			name, dir := fmt.Sprint(network.GetType(), nics), t.TempDir()
+			name, dir := fmt.Sprintf("%s-%d", network.GetType(), nics), t.TempDir()
 			host.Sh(t, "ip netns add %s; ip -n %[1]s link add br0 up type bridge", name)
 			h, version := check.Must(hostnet.Open(dir))(t), uint32(0)
 			t.Cleanup(h.Close)

@@ -65,13 +65,14 @@ func (b *Book) with(scope Selector, do func(*ipam.Taken)) {
 }
 
 // Claim returns an address for each want. A NIC keeps the one that it has, be it by a claim or only by a lease, as
-// after a cluster is rebuilt.
-func (b *Book) Claim(ctx context.Context, vm client.ObjectKey, wants []machine.Want, leases []*driverv1.Lease) ([]netip.Addr, error) {
+// after a cluster is rebuilt. Even if it fails, the VM is left with no claim that it neither asks for nor has a lease on.
+func (b *Book) Claim(ctx context.Context, vm client.ObjectKey, wants []machine.Want, leases []*driverv1.Lease) (_ []netip.Addr, err error) {
 	held, err := Claims(ctx, b.client, OfVM(vm))
 	if err != nil {
 		return nil, err
 	}
-	r := &round{Book: b, vm: vm, held: held, given: map[place]bool{}}
+	r := &round{Book: b, vm: vm, held: held, given: map[client.ObjectKey]bool{}}
+	defer func() { err = errors.Join(err, b.release(ctx, vm, leases, r.given)) }()
 	addresses := make([]netip.Addr, len(wants))
 	// A fixed address comes first, as another NIC of the VM may have it now.
 	for _, fixed := range []bool{true, false} {
@@ -82,15 +83,10 @@ func (b *Book) Claim(ctx context.Context, vm client.ObjectKey, wants []machine.W
 			if addresses[i], err = r.answer(ctx, want, leases); err != nil {
 				return nil, fmt.Errorf("%s: %w", want.Field, err)
 			}
-			r.given[place{want.Network, addresses[i]}] = true
+			r.given[client.ObjectKeyFromObject(r.claimFor(want, addresses[i]))] = true
 		}
 	}
 	return addresses, nil
-}
-
-type place struct {
-	network string
-	addr    netip.Addr
 }
 
 // round is one call of Claim.
@@ -99,7 +95,7 @@ type round struct {
 
 	vm    client.ObjectKey
 	held  []*drover.IPClaim
-	given map[place]bool
+	given map[client.ObjectKey]bool
 }
 
 func (r *round) answer(ctx context.Context, want machine.Want, leases []*driverv1.Lease) (netip.Addr, error) {
@@ -169,18 +165,20 @@ func (r *round) take(ctx context.Context, want machine.Want, addr netip.Addr) (b
 	claim := r.claimFor(want, addr)
 	// A network that has changed its way of giving addresses has claims under both kinds of name.
 	rivals, err := Claims(ctx, r.client, ofAddress(claim.Namespace, claim.Spec.Address))
-	if err != nil || r.given[place{want.Network, addr}] {
+	if err != nil || r.given[client.ObjectKeyFromObject(claim)] {
 		return false, err
 	}
 	var own, outdated *drover.IPClaim
 	for _, rival := range rivals {
-		switch sameNetwork := rival.Spec.Network == claim.Spec.Network; {
-		case sameNetwork && rival.Spec.VM == claim.Spec.VM && rival.Name == claim.Name:
-			own = rival
-		case sameNetwork && rival.Spec.VM == claim.Spec.VM:
-			outdated = rival
-		case sameNetwork, rival.Name == claim.Name:
+		// One NIC takes an address from another only if it names it.
+		switch ours := rival.Spec.VM == claim.Spec.VM && (want.Fixed.IsValid() || rival.Spec.NIC == want.NIC); {
+		case rival.Name != claim.Name && rival.Spec.Network != claim.Spec.Network:
+		case !ours:
 			return false, nil
+		case rival.Name == claim.Name:
+			own = rival
+		default:
+			outdated = rival
 		}
 	}
 	if own == nil {
@@ -203,10 +201,16 @@ func (r *round) take(ctx context.Context, want machine.Want, addr netip.Addr) (b
 
 // Release gives back each address of a VM that is in none of its leases.
 func (b *Book) Release(ctx context.Context, vm client.ObjectKey, leases []*driverv1.Lease) error {
+	return b.release(ctx, vm, leases, nil)
+}
+
+func (b *Book) release(ctx context.Context, vm client.ObjectKey, leases []*driverv1.Lease, kept map[client.ObjectKey]bool) error {
 	held, err := Claims(ctx, b.client, OfVM(vm))
 	for _, claim := range held {
-		if !slices.ContainsFunc(leases, func(lease *driverv1.Lease) bool {
-			return lease.GetNetwork() == NetworkOf(claim).String() && slices.Contains(lease.GetAddresses(), claim.Spec.Address)
+		if !kept[client.ObjectKeyFromObject(claim)] && !slices.ContainsFunc(leases, func(lease *driverv1.Lease) bool {
+			// A pooled claim moves with its NIC to another network, while the VM may still run on the first.
+			on := refs.ParseKey(lease.GetNetwork())
+			return (on == NetworkOf(claim) || claim.Spec.Pooled && on.Namespace == claim.Namespace) && slices.Contains(lease.GetAddresses(), claim.Spec.Address)
 		}) {
 			err = errors.Join(err, b.remove(ctx, claim))
 		}

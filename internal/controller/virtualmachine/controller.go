@@ -33,7 +33,6 @@ type reconciler struct {
 	clock      clock.PassiveClock
 	keyring    *keyring.Keyring
 	book       *networks.Book
-	leavers    leavers
 	recoveries recoveries
 	hooks      hooks
 }
@@ -69,7 +68,6 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	vm := &api.VirtualMachine{}
 	if err := r.client.Get(ctx, request.NamespacedName, vm); apierrors.IsNotFound(err) {
 		r.recoveries.forget(request.NamespacedName)
-		r.leavers.Delete(request.NamespacedName)
 		r.hooks.drop(request.NamespacedName, api.ConditionPostStart, api.ConditionPreStop)
 		return reconcile.Result{}, nil
 	} else if err != nil {
@@ -106,9 +104,8 @@ func (p *pass) converge(ctx context.Context) error {
 	}
 	// A VM can be stopped whatever is wrong with its spec.
 	specErr := p.configure(ctx)
-	policyErr := p.enforcePolicies(ctx)
 	powerErr := p.setPower(ctx, specErr == nil)
-	return cmp.Or(powerErr, p.lost(), specErr, policyErr, p.postStart(ctx))
+	return cmp.Or(powerErr, p.lost(), specErr, p.postStart(ctx))
 }
 
 func (p *pass) note(reason, format string, args ...any) {

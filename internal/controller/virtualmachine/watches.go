@@ -39,7 +39,7 @@ func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, keyr
 		Watches(&api.Provider{}, handler.EnqueueRequestsFromMapFunc(r.usersOfProvider), builder.WithPredicates(refs.ProviderChanged)).
 		Watches(&api.VMClass{}, r.usersAs(refs.Class), edited).
 		Watches(&api.VMImage{}, r.usersAs(refs.Image), builder.WithPredicates(imageChanged)).
-		Watches(&api.VMNetworkAttachment{}, handler.EnqueueRequestsFromMapFunc(r.onNetwork), builder.WithPredicates(networkChanged)).
+		Watches(&api.VMNetworkAttachment{}, r.usersAs(refs.Network), builder.WithPredicates(networkChanged)).
 		Watches(&drover.IPPool{}, handler.EnqueueRequestsFromMapFunc(r.onNetworksThatDrawOn), edited).
 		Watches(&drover.IPClaim{}, handler.Funcs{DeleteFunc: claimGone}).
 		WatchesMetadata(&corev1.Secret{}, r.usersAs(refs.Secret)).
@@ -65,18 +65,9 @@ func claimGone(_ context.Context, e event.DeleteEvent, queue workqueue.TypedRate
 	queue.Add(reconcile.Request{NamespacedName: refs.ParseKey(e.Object.(*drover.IPClaim).Spec.VM)})
 }
 
-// onNetwork includes the VMs that no longer name a network, and still run on it.
-func (r *reconciler) onNetwork(ctx context.Context, network client.Object) []reconcile.Request {
-	return r.onNetworkNamed(ctx, client.ObjectKeyFromObject(network))
-}
-
-func (r *reconciler) onNetworkNamed(ctx context.Context, key client.ObjectKey) []reconcile.Request {
-	return slices.Concat(r.users(ctx, refs.Network, key), r.leavers.from(key))
-}
-
 func (r *reconciler) onNetworksThatDrawOn(ctx context.Context, changed client.Object) (all []reconcile.Request) {
 	for _, network := range refs.Requests(ctx, r.client, &api.VMNetworkAttachmentList{}, func(n client.Object) bool { return networks.DrawsOn(n, changed) }) {
-		all = append(all, r.onNetworkNamed(ctx, network.NamespacedName)...)
+		all = append(all, r.users(ctx, refs.Network, network.NamespacedName)...)
 	}
 	return all
 }

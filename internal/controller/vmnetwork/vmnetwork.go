@@ -1,5 +1,5 @@
-// Package vmnetwork says of each VMNetworkAttachment which Providers can give it to VMs and who has which address, and
-// keeps it while VMs are on it. The networks themselves reach the drivers with the VMs.
+// Package vmnetwork says of each VMNetworkAttachment which Providers can give it to VMs and who has which address, holds
+// its VMs to its rules, and keeps it while they are on it. The networks themselves reach the drivers with the VMs.
 package vmnetwork
 
 import (
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +25,9 @@ import (
 	"github.com/drover-vm/drover/internal/controller/networks"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
+	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/machine"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
 // recheckAfter is how often a Provider that lacks something is asked again: no event says that a bridge has come.
@@ -36,11 +39,13 @@ type reconciler struct {
 	resolver refs.Resolver
 	pool     *drivers.Pool
 	clock    clock.PassiveClock
+	// enforced gives, for each network, the version whose rules all of its VMs have.
+	enforced *sync.Map
 }
 
 // Setup adds the controller to mgr.
 func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, clock clock.PassiveClock) error {
-	r := reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), resolver: resolver, pool: pool, clock: clock}
+	r := reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), resolver: resolver, pool: pool, clock: clock, enforced: &sync.Map{}}
 	edited, dependants := builder.WithPredicates(status.Edited), refs.All(r.client, &api.VMNetworkAttachmentList{}, networks.DrawsOn)
 	return builder.ControllerManagedBy(mgr).
 		For(&api.VMNetworkAttachment{}, edited).
@@ -67,6 +72,7 @@ func (r reconciler) Reconcile(ctx context.Context, object *api.VMNetworkAttachme
 	}
 	deleting := !object.DeletionTimestamp.IsZero()
 	if err := status.Hold(ctx, r.client, object, api.FinalizerNetwork, len(members) > 0); err != nil || deleting && len(members) == 0 {
+		r.enforced.Delete(client.ObjectKeyFromObject(object))
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
 
@@ -83,12 +89,15 @@ func (r reconciler) Reconcile(ctx context.Context, object *api.VMNetworkAttachme
 	if err == nil {
 		next.Subnets = network.Subnets()
 		hints, err = r.survey(ctx, object, network, members, &next)
+		err = status.All(r.enforce(ctx, object, network, next.AvailableOn), err)
 	}
 	if status.Moot(ctx, err) {
 		return reconcile.Result{}, err
 	}
 	if deleting {
-		err = status.Stalled(api.ReasonInUse, "the network stays while VMs are on it: %s", namesOf(members, object.Namespace))
+		inUse := status.Stalled(api.ReasonInUse, "the network stays while VMs are on it: %s", namesOf(members, object.Namespace))
+		// No event says that a VM without a claim has left.
+		inUse.After, err = recheckAfter, inUse
 	}
 	outcome, conditions := status.Of(err), status.Conditions{List: &next.Conditions, Generation: object.Generation}
 	conditions.Flag(api.ConditionHintsIgnored, len(hints) > 0, api.ReasonUnsupported, hints.Error())
@@ -124,7 +133,7 @@ func namesOf(vms []api.VirtualMachine, namespace string) string {
 }
 
 // members returns the VMs that have an address on the network, or name it and may. Before a network goes, no cache is
-// trusted with that.
+// trusted with that, and the Providers are asked too.
 func (r reconciler) members(ctx context.Context, object *api.VMNetworkAttachment, claims []*drover.IPClaim) ([]api.VirtualMachine, error) {
 	key, holders := client.ObjectKeyFromObject(object), map[client.ObjectKey]bool{}
 	for _, claim := range claims {
@@ -133,7 +142,10 @@ func (r reconciler) members(ctx context.Context, object *api.VMNetworkAttachment
 	vms, err := refs.Users(ctx, r.client, refs.Network, key)
 	if !object.DeletionTimestamp.IsZero() {
 		var all api.VirtualMachineList
-		err = r.live.List(ctx, &all)
+		err = status.All(r.live.List(ctx, &all), r.eachPlugged(ctx, key, func(_ driver.Driver, owner *driverv1.Owner) error {
+			holders[client.ObjectKey{Namespace: owner.GetNamespace(), Name: owner.GetName()}] = true
+			return nil
+		}))
 		vms = all.Items
 	}
 	return slices.DeleteFunc(vms, func(vm api.VirtualMachine) bool {

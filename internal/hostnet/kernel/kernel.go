@@ -1,10 +1,12 @@
 // Package kernel plugs NICs into networks of the host's kernel, with interfaces and nftables tables that carry one
-// Provider's tag. It changes nothing that lacks the tag. Of Drover it imports port, firewall, tool and urlguard.
+// Provider's tag. It changes nothing that lacks the tag. Of Drover it imports port, firewall and tool.
 package kernel
 
 import (
+	"cmp"
 	"context"
 	"encoding/base32"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -86,7 +88,9 @@ func (h *Host) attach(ctx context.Context, p port.Port) error {
 		return err
 	}
 	script := policy.Script(h.ruleLink(p))
-	if !known || h.rulesOf(before) != h.rulesOf(p) {
+	if known && h.rulesOf(before) == h.rulesOf(p) && apply(ctx, script+"flush chain inet "+h.table()+" "+witness+"\n") == nil {
+		script = ""
+	} else {
 		script += h.hostRules()
 	}
 	if err := apply(ctx, script); err != nil {
@@ -143,15 +147,21 @@ func (h *Host) Repair(ctx context.Context) ([]port.Port, error) {
 	if len(h.ports) == 0 {
 		return nil, nil
 	}
-	tables, listErr := nft.Run(ctx, "", "list", "tables")
+	listing, listErr := nft.Run(ctx, "", "--json", "list", "chains")
 	links, err := listLinks()
-	if err := errors.Join(listErr, err); err != nil {
+	var listed struct {
+		Nftables []struct{ Chain struct{ Table, Name string } }
+	}
+	if err := cmp.Or(listErr, err, json.Unmarshal(listing, &listed)); err != nil {
 		return nil, err
 	}
-	broken := slices.Collect(maps.Values(h.ports))
-	if strings.Count(string(tables), " "+h.table()+"\n") == 2 {
-		broken = slices.DeleteFunc(broken, func(p port.Port) bool { return h.whole(p, links) })
+	chains := map[string]bool{}
+	for _, item := range listed.Nftables {
+		chains[item.Chain.Name] = chains[item.Chain.Name] || item.Chain.Table == h.table()
 	}
+	broken := slices.DeleteFunc(slices.Collect(maps.Values(h.ports)), func(p port.Port) bool {
+		return h.whole(p, links) && !slices.ContainsFunc(append(firewall.Chains(h.ruleLink(p)), witness), func(name string) bool { return !chains[name] })
+	})
 	return broken, h.attachAll(ctx, broken)
 }
 
@@ -205,6 +215,9 @@ func (h *Host) sweep(ctx context.Context) error {
 }
 
 func apply(ctx context.Context, script string) error {
+	if script == "" {
+		return nil
+	}
 	cmd := nft.Command(ctx, "-f", "-")
 	cmd.Stdin = strings.NewReader(script)
 	if _, err := tool.Output(cmd); err != nil {

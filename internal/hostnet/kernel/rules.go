@@ -8,7 +8,6 @@ import (
 
 	"github.com/drover-vm/drover/internal/firewall"
 	"github.com/drover-vm/drover/internal/hostnet/port"
-	"github.com/drover-vm/drover/internal/urlguard"
 )
 
 // rules is what one port asks of the host's own traffic. Each field is whole lines for nft, and the ports of a segment
@@ -21,6 +20,9 @@ type rules struct {
 	// and the rest.
 	masquerade, walled string
 }
+
+// witness is an empty chain. A script that flushes it fails if the table is gone.
+const witness = "present"
 
 func dropTable(family, name string) string {
 	return fmt.Sprintf("add table %[1]s %[2]s; delete table %[1]s %[2]s\n", family, name)
@@ -83,19 +85,15 @@ func (h *Host) hostRules() string {
 		return strings.Join(slices.Sorted(maps.Keys(lines)), "")
 	}
 	const walled = "ether saddr @walled "
-	beyond := walled + "ct status dnat drop\n" + walled + "ip daddr 169.254.0.0/16 drop\n"
-	for _, addr := range urlguard.MetadataServices {
-		beyond += fmt.Sprintf("%s%s daddr %s drop\n", walled, map[bool]string{true: "ip", false: "ip6"}[addr.Is4()], addr)
-	}
 	chain := func(hook, kind string, steps ...string) string {
 		return fmt.Sprintf("chain %[1]s {\ntype %[2]s hook %[1]s priority 0;\n%[3]s}\n", hook, kind, strings.Join(steps, ""))
 	}
-	return dropTable("inet", h.table()) + "table inet " + h.table() + " {\nset walled { type ether_addr; }\n" +
+	return dropTable("inet", h.table()) + "table inet " + h.table() + " {\nset walled { type ether_addr; }\nchain " + witness + " {\n}\n" +
 		chain("input", "filter", step(func(r rules) string { return r.tunnel }),
 			"ct direction reply accept\nicmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept\n",
 			step(func(r rules) string { return r.services }), step(func(r rules) string { return r.closed }),
 			walled+"reject with icmpx type admin-prohibited\n") +
-		chain("forward", "filter", beyond, step(func(r rules) string { return r.into }), step(func(r rules) string { return r.outOf })) +
+		chain("forward", "filter", walled+"ct status dnat drop\n", step(func(r rules) string { return r.into }), step(func(r rules) string { return r.outOf })) +
 		chain("postrouting", "nat", step(func(r rules) string { return r.masquerade })) +
 		"}\n" + step(func(r rules) string { return r.walled })
 }

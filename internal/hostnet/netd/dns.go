@@ -37,11 +37,13 @@ func (s *segment) serveDNS(gateway netip.Addr) error {
 }
 
 func (s *segment) answerDNS(w dns.ResponseWriter, query *dns.Msg) {
-	if len(query.Question) != 1 {
+	// A connection that the guest has reset has no address.
+	remote := w.RemoteAddr()
+	if remote == nil || len(query.Question) != 1 {
 		return
 	}
-	asker, _ := netip.ParseAddrPort(w.RemoteAddr().String())
-	transport, answer := w.RemoteAddr().Network(), new(dns.Msg).SetReply(query)
+	asker, _ := netip.ParseAddrPort(remote.String())
+	transport, answer := remote.Network(), new(dns.Msg).SetReply(query)
 	answer.RecursionAvailable = true
 	switch records, known := s.records(query.Question[0]); {
 	case known:

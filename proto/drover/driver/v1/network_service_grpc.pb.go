@@ -28,8 +28,8 @@ const (
 //
 // NetworkService is behind CAPABILITY_NETWORKS.
 type NetworkServiceClient interface {
-	// SetPolicy gives a VM's NICs on one network a policy, in its definition and at once. It is for a VM whose Machine
-	// cannot be applied or has left the network, so that no VM gets round a new rule.
+	// SetPolicy gives a VM's NICs on one network a policy, in its definition and at once. It needs no Machine, so
+	// that no VM gets round a new rule by having none that can be applied.
 	SetPolicy(ctx context.Context, in *SetPolicyRequest, opts ...grpc.CallOption) (*SetPolicyResponse, error)
 }
 
@@ -57,8 +57,8 @@ func (c *networkServiceClient) SetPolicy(ctx context.Context, in *SetPolicyReque
 //
 // NetworkService is behind CAPABILITY_NETWORKS.
 type NetworkServiceServer interface {
-	// SetPolicy gives a VM's NICs on one network a policy, in its definition and at once. It is for a VM whose Machine
-	// cannot be applied or has left the network, so that no VM gets round a new rule.
+	// SetPolicy gives a VM's NICs on one network a policy, in its definition and at once. It needs no Machine, so
+	// that no VM gets round a new rule by having none that can be applied.
 	SetPolicy(context.Context, *SetPolicyRequest) (*SetPolicyResponse, error)
 	mustEmbedUnimplementedNetworkServiceServer()
 }

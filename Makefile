@@ -10,13 +10,15 @@ build: bin/drover
 demo: deps build
 	@hack/demo.sh
 
+# Packages start in this order, so the slowest comes first.
 test: test-deps
-	$(GO_TEST) -timeout 20m ./...
+	$(GO_TEST) -timeout 20m ./test/e2e ./...
 
 test-long: test-deps
 	@hack/deps.sh long
 	@hack/debian-guest.sh bin/test/debian.qcow2
 	$(GO_TEST) -timeout 90m -tags long ./test/long
+	$(GO_TEST) -timeout 30m -tags long -run Kernel ./test/e2e
 	CGO_ENABLED=1 $(GO_TEST) -timeout 30m -race ./internal/driver/... ./internal/guest ./internal/hostnet ./internal/image/... ./internal/controller/...
 
 bench: test-deps

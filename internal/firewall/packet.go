@@ -10,8 +10,14 @@ import (
 
 // The types of frame, and of what an IP packet holds.
 const (
-	ARP, IPv4, IPv6        = 0x0806, 0x0800, 0x86dd
-	ICMP, TCP, UDP, ICMPv6 = 1, 6, 17, 58
+	ARP  = 0x0806
+	IPv4 = 0x0800
+	IPv6 = 0x86dd
+
+	ICMP   = 1
+	TCP    = 6
+	UDP    = 17
+	ICMPv6 = 58
 )
 
 const (

@@ -131,7 +131,7 @@ func Compile(nic *driverv1.Nic, hostAccess bool) (*Policy, error) {
 		}
 	}
 	if subnets := parse(nic.GetNetwork().GetSubnets()...).of(false); len(subnets)+len(p.gateways) > 0 {
-		p.link = append(subnets, linkLocal6, multicast6)
+		p.link = append(prefixes{linkLocal6, multicast6}, subnets...)
 	}
 	for _, r := range given.GetRules() {
 		ends := parse(r.GetSource(), r.GetDestination())

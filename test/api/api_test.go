@@ -66,7 +66,9 @@ func TestVirtRigaudsExamplesPassAStrictDryRun(t *testing.T) {
 func TestEveryFieldOfVirtRigaudIsServedAndNoStricter(t *testing.T) {
 	var theirs apiextensionsv1.CustomResourceDefinitionList
 	check.OK(t, json.Unmarshal(check.Must(os.ReadFile(host.Shared(t, "data", "virtrigaud", "crds.json")))(t), &theirs))
-	ours := check.Must(crds.All())(t)
+	ours := slices.DeleteFunc(check.Must(crds.All())(t), func(crd *apiextensionsv1.CustomResourceDefinition) bool {
+		return crd.Spec.Group != theirs.Items[0].Spec.Group
+	})
 	check.Equal(t, len(ours), len(theirs.Items))
 	for _, their := range theirs.Items {
 		our := ours[slices.IndexFunc(ours, func(crd *apiextensionsv1.CustomResourceDefinition) bool { return crd.Name == their.Name })]

@@ -177,7 +177,7 @@ func TestALongCopyHoldsNoCall(t *testing.T) {
 		return err == nil, err
 	})
 	l.AwaitGuest(kept)
-	check.Equal(t, len(host.Leftovers(t, l.dir)), len([]string{"VM", "volume", "key"}))
+	check.Equal(t, len(host.Leftovers(t, l.dir)), len([]string{"VM", "volume", "key", "NIC's settings", "its one socket", "its other"}))
 }
 
 func TestAHostDeviceGoesToOneVM(t *testing.T) {

@@ -105,7 +105,7 @@ func Plan(p port.Port) string {
 	policy, _ := firewall.Compile(p.Nic, p.HostAccess)
 	plan, n := policy.Script(h.ruleLink(p))+h.hostRules()+fmt.Sprintln(p.MTU()), p.Network()
 	if p.InKernel() {
-		plan += fmt.Sprintln(h.Bridge(p), n.GetUplink(), n.GetVlan(), n.GetTunnel().GetHosts(), n.GetTunnel().GetSecret())
+		plan += fmt.Sprintln(h.Bridge(p), n.GetUplink(), n.GetVlan(), n.GetTunnel().GetHosts(), string(n.GetTunnel().GetSecret()))
 	}
 	if p.InKernel() && p.Managed() {
 		plan += fmt.Sprintln(spanningTree(p))

@@ -175,7 +175,6 @@ func (s *server) answer(conn *net.UnixConn) {
 		}
 	case "load", "quit":
 		s.mu.Lock()
-		defer s.mu.Unlock()
 		var err error
 		if r.Op == "load" {
 			err = s.load(r.ID)
@@ -184,6 +183,7 @@ func (s *server) answer(conn *net.UnixConn) {
 		if say(reply{Leaving: leaving}, err); leaving {
 			os.Exit(0)
 		}
+		s.mu.Unlock()
 	}
 }
 

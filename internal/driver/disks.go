@@ -103,3 +103,16 @@ func TPMState(version string) string {
 	}
 	return "tpm2-00.permall"
 }
+
+type reachedAt struct{}
+
+// WithReachedAt is for a call of Invite that has come over the network.
+func WithReachedAt(ctx context.Context, ip string) context.Context {
+	return context.WithValue(ctx, reachedAt{}, ip)
+}
+
+// ReachedAt is the address of the driver's host that its manager has called. It is empty in the manager's own process.
+func ReachedAt(ctx context.Context) string {
+	ip, _ := ctx.Value(reachedAt{}).(string)
+	return ip
+}

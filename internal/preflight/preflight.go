@@ -103,6 +103,7 @@ func Judge(facts Facts) Findings {
 		j.BlockIf(j.From != j.To || !Has(j.Left, driverv1.Capability_CAPABILITY_LIVE_PROVIDERS) || !Has(j.Reached, driverv1.Capability_CAPABILITY_LIVE_PROVIDERS), "Mode",
 			"no hypervisor moves a running VM from this Provider to that one; use the mode Warm")
 		j.Findings = append(j.Findings, Live(&j.Spec, j.State)...)
+		j.BlockIf(j.Portrait.GetNoLive() != "", "Mode", "the VM cannot move while it runs, as %s; use the mode Warm", j.Portrait.GetNoLive())
 		j.BlockIf(len(j.State.GetRestartFields()) > 0 || j.Spec.Target.ClassRef != nil || len(j.Spec.Target.Disks) > 0 || j.options.Devices != "", "Mode",
 			"a VM that runs cannot change its hardware on the way; restart it if it has changes waiting, and leave out the target's class, disks and devices")
 	default:

@@ -83,7 +83,45 @@ func TestLongAGuestMovesLiveBetweenTwoLibvirtHosts(t *testing.T) {
 	s := up(t)
 	s.Do("provider", "add", "a", "--endpoint", a.URI())
 	s.Do("provider", "add", "b", "--endpoint", b.URI())
-	const boot = "cat /proc/sys/kernel/random/boot_id; "
+	movesLiveAndBack(t, s)
+	check.Equal(t, slices.Concat(a.Leftovers(), b.Leftovers()), nil)
+}
+
+func TestLongAGuestMovesLiveBetweenTwoQEMUHosts(t *testing.T) {
+	s := up(t)
+	s.Do("provider", "drain", "local")
+	a, b := enrol(t, s, "a", t.TempDir()), enrol(t, s, "b", t.TempDir())
+	movesLiveAndBack(t, s)
+
+	data := withNoise(s, "a", 32)
+	s.InGuest("web", "sync")
+	move := func() {
+		s.Do("migrate", "web", "--to", "b", "--live", "--bandwidth", "8Mi", "--no-wait")
+		check.Eventually(t, "the target's QEMU", func() (bool, any) { return len(host.QEMUs(t, b.Dir.Path("providers", "b"))) > 0, nil })
+	}
+	// A source that stops half-way has not moved.
+	move()
+	check.OK(t, syscall.Kill(host.QEMUs(t, a.Dir.Path("providers", "a"))[0], syscall.SIGKILL))
+	status := s.AwaitMigration("web", "its end", hasEnded)
+	check.That(t, status.Phase == api.MigrationPhaseFailed && status.CommitTime == nil, "the status is %+v", status)
+	want := data + s.InGuest("web", boot)
+
+	move()
+	for _, harm := range []func(){b.crash, a.crash, func() { s.Kill(); s.Up() }} {
+		check.Eventually(t, "the target's QEMU", func() (bool, any) { return len(host.QEMUs(t, b.Dir.Path("providers", "b"))) > 0, nil })
+		harm()
+	}
+	status = s.AwaitMigration("web", "its end", hasEnded)
+	check.That(t, status.Phase == api.MigrationPhaseReady, "the status is %+v", status)
+	check.Equal(t, s.InGuest("web-b", "echo 3 >/proc/sys/vm/drop_caches; "+noise(32)+"; "+boot), want)
+	s.Do("delete", "web", "web-b")
+	check.Equal(t, slices.Concat(host.Leftovers(t, a.Dir.Path("providers", "a")), host.Leftovers(t, b.Dir.Path("providers", "b"))), nil)
+}
+
+const boot = "cat /proc/sys/kernel/random/boot_id; "
+
+// movesLiveAndBack is for the Providers a and b.
+func movesLiveAndBack(t *testing.T, s *testenv.Standalone) {
 	want := withNoise(s, "a", 3)
 	data, want := want, s.InGuest("web", boot)+want
 	s.StartRecords("web", "live", 20)
@@ -106,7 +144,6 @@ func TestLongAGuestMovesLiveBetweenTwoLibvirtHosts(t *testing.T) {
 
 	s.Do("provider", "drain", "b", "--undo")
 	s.Do("delete", "web-a", "web-b")
-	check.Equal(t, slices.Concat(a.Leftovers(), b.Leftovers()), nil)
 }
 
 func TestLongAHostIsDrainedOnEachSimulator(t *testing.T) {

@@ -27,6 +27,7 @@ var pairProofs = map[string]string{
 	"Warm qemu vsphere":      "TestLongAGuestLeavesWarmForEachSimulator",
 	"Warm qemu proxmox":      "TestLongAGuestLeavesWarmForEachSimulator",
 	"Warm qemu kubevirt":     "TestLongAGuestLeavesWarmForEachSimulator",
+	"Live qemu qemu":         "TestLongAGuestMovesLiveBetweenTwoQEMUHosts",
 	"Live libvirt libvirt":   "TestLongAGuestMovesLiveBetweenTwoLibvirtHosts",
 	"Live vsphere vsphere":   "TestLongAHostIsDrainedOnEachSimulator",
 	"Live proxmox proxmox":   "TestLongAHostIsDrainedOnEachSimulator",

@@ -20,6 +20,7 @@ import (
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/host"
+	"github.com/drover-vm/drover/test/lab/libvirtd"
 	"github.com/drover-vm/drover/test/testenv"
 )
 
@@ -103,4 +104,18 @@ func TestACloudImageGetsItsStaticAddress(t *testing.T) {
 		"--- PASS: TestVLANsKeepGuestsApart", "--- PASS: TestWireGuardJoinsTwoHosts")
 	s.Do("delete", "web")
 	s.AssertEmpty()
+}
+
+func TestAGuestBootsOnEmulatedDevices(t *testing.T) {
+	kvm, s := libvirtd.Start(t), withDebian(t)
+	s.Do("provider", "add", "kvm", "--endpoint", kvm.URI())
+	s.Feed(`{apiVersion: infra.virtrigaud.io/v1beta1, kind: VirtualMachine, metadata: {name: web}, spec: {providerRef: {name: local}, classRef: {name: small}, imageRef: {name: debian}}}`, "apply", "--wait", "--timeout", "15m", "-f", "-")
+	s.Feed("cloud-init status --wait; echo precious >/root/file", "shell", "web", "--timeout", "15m")
+	s.Do("migrate", "web", "--to", "kvm", "--devices", "Emulated", "--timeout", "15m")
+	check.Eventually(t, "a login prompt on libvirt", func() (bool, any) {
+		log := s.Do("logs", "web-kvm")
+		return strings.Contains(log, "web login:"), log
+	})
+	s.Do("migrate", "web-kvm", "--to", "local", "--name", "back", "--devices", "Emulated", "--timeout", "15m")
+	check.Contains(t, s.Feed("cat /root/file; lsblk -dno TRAN /dev/sda; ls -l /sys/class/net/e*/device/driver", "shell", "back", "--timeout", "15m"), "precious", "sata", "e1000e")
 }

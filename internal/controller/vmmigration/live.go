@@ -65,29 +65,33 @@ func (p *pass) judgeMove(ctx context.Context, side haul.Side, state *driverv1.St
 // mostHosts bounds the ranking in which a host is looked for.
 const mostHosts = 1000
 
-func (p *pass) moveLive(ctx context.Context) error {
-	from, to, err := p.sides(ctx)
-	if err != nil {
-		return err
-	}
-	mover, moverErr := driver.Service[driver.Live](from.Session)
-	inviter, inviterErr := driver.Service[driver.Live](to.Session)
-	if err := cmp.Or(moverErr, inviterErr); err != nil {
-		return judged(err)
-	}
+// liveMove returns work that may outlast the pass.
+func (p *pass) liveMove(from, to haul.Side) func(context.Context) error {
 	request, target := &driverv1.MoveRequest{Owner: p.sourceOwner(), Host: p.j.Host, BytesPerSecond: p.bytesPerSecond()}, p.targetOwner()
-	ended, err := p.work.Do(p.key, "move", func(ctx context.Context) (err error) {
-		if request.GetHost() == "" {
-			if request.Invitation, err = inviter.Invite(ctx, target); err != nil {
-				return err
-			}
+	return func(ctx context.Context) error {
+		mover, moverErr := driver.Service[driver.Live](from.Session)
+		inviter, err := driver.Service[driver.Live](to.Session)
+		if err = cmp.Or(moverErr, err); err == nil && request.GetHost() == "" {
+			request.Invitation, err = inviter.Invite(ctx, target)
+		}
+		if err != nil {
+			return err
 		}
 		moved, err := mover.Move(ctx, request)
 		if moved.GetDowntimeMs() > 0 {
 			p.pauses.Store(target.GetId(), time.Duration(moved.GetDowntimeMs())*time.Millisecond)
 		}
 		return err
-	})
+	}
+}
+
+func (p *pass) moveLive(ctx context.Context) error {
+	from, to, err := p.sides(ctx)
+	if err != nil {
+		return err
+	}
+	move, target := p.liveMove(from, to), p.targetOwner()
+	ended, err := p.work.Do(p.key, "move", move)
 	if p.next.Phase = api.MigrationPhaseTransferring; !ended {
 		return status.Waiting("the hypervisor is moving the VM")
 	} else if err != nil {
@@ -122,10 +126,25 @@ func (p *pass) hasMoved(ctx context.Context) (bool, error) {
 	switch source, err := from.Get(ctx, p.sourceOwner()); {
 	case err != nil:
 		return false, err
+	case source.GetPower() == driverv1.Power_POWER_OFF && target.GetPower() != driverv1.Power_POWER_ON:
+		return p.hasLeft(ctx, from)
 	case source.GetPower() == driverv1.Power_POWER_OFF:
 		return true, nil
 	case target.GetPower() != driverv1.Power_POWER_OFF:
 		return false, after(time.Second, "waiting for the hypervisor to finish the move, or to give it up")
 	}
 	return false, nil
+}
+
+// hasLeft tells a source that is off because it has moved from one that stopped half-way, whose target has only part of
+// its disks. In doubt, both VMs are kept.
+func (p *pass) hasLeft(ctx context.Context, from haul.Side) (bool, error) {
+	mover, err := driver.Service[driver.Live](from.Session)
+	if err == nil {
+		_, err = mover.Move(ctx, &driverv1.MoveRequest{Owner: p.sourceOwner()})
+	}
+	if haul.Passing(err) {
+		return false, err
+	}
+	return !errors.Is(err, driver.ErrInvalid), nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	lv "github.com/digitalocean/go-libvirt"
@@ -55,18 +56,21 @@ func (d *Driver) Invite(ctx context.Context, owner *driverv1.Owner) (text []byte
 
 // Move implements driver.Live. The source's libvirtd does all the work, so that it ends well or not at all without us.
 func (d *Driver) Move(ctx context.Context, request *driverv1.MoveRequest) (*driverv1.MoveResponse, error) {
-	var to invitation
-	if json.Unmarshal(request.GetInvitation(), &to) != nil {
-		return nil, driver.Errorf(driver.ErrUnsupported, "a libvirt Provider is one host, and a VM moves live only to another such Provider")
-	}
 	var (
+		to         invitation
 		handle     lv.Domain
 		parameters []lv.TypedParam
 	)
 	_, err := d.changeVM(ctx, request.GetOwner(), func(o op, v *vm) (err error) {
-		if handle = v.handle; v.live != nil {
+		switch reason := lv.DomainShutoffReason(v.reason); {
+		case v.live != nil && json.Unmarshal(request.GetInvitation(), &to) != nil:
+			err = driver.Errorf(driver.ErrUnsupported, "a libvirt Provider is one host, and a VM moves live only to another such Provider")
+		case v.live != nil:
+			handle = v.handle
 			parameters, err = o.prepareMove(v, to, request.GetBytesPerSecond())
-		} else if !v.record.Copied || lv.DomainShutoffReason(v.reason) != lv.DomainShutoffMigrated {
+		case v.record.Copied && reason == lv.DomainShutoffUnknown:
+			err = errors.New("the VM is off, and libvirt has forgotten whether it had moved by then")
+		case !v.record.Copied || reason != lv.DomainShutoffMigrated:
 			err = driver.Errorf(driver.ErrInvalid, "the VM is off")
 		}
 		return err

@@ -151,7 +151,7 @@ func (c *cloning) begin(ctx context.Context) error {
 		first := &record{MachineType: h.machineType}
 		if c.source != nil {
 			r := c.source.current()
-			first = c.placesOf(r.Machine.Machine, r.Ports, r.Units)
+			first = placesOf(c.m, r.Machine.Machine, c.source.current().MachineType, r.Ports, r.Units)
 		}
 		c.v.record = first.with(c.m, devices)
 		c.v.record.Unfinished = true
@@ -167,11 +167,11 @@ func (c *cloning) begin(ctx context.Context) error {
 }
 
 // placesOf gives the clone's devices the places that the source's have, so that the guest keeps its names for them.
-func (c *cloning) placesOf(source *driverv1.Machine, ports, units map[string]int) *record {
-	r := &record{MachineType: c.source.current().MachineType, Ports: map[string]int{}, Units: map[string]int{}}
+func placesOf(m, source *driverv1.Machine, machineType string, ports, units map[string]int) *record {
+	r := &record{MachineType: machineType, Ports: map[string]int{}, Units: map[string]int{}}
 	renamed := map[string]string{}
 	for _, theirs := range source.GetDisks() {
-		if ours := counterpart(c.m.GetDisks(), theirs); ours != nil {
+		if ours := counterpart(m.GetDisks(), theirs); ours != nil {
 			renamed[diskKey(theirs)] = diskKey(ours)
 			if ours.GetScsi().GetController() == theirs.GetScsi().GetController() {
 				renamed[unitKey(theirs)] = unitKey(ours)

@@ -3,6 +3,7 @@
 package qemu
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -181,4 +182,24 @@ func TestLongACrashInAClone(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestLongALiveMoveIsKilledAtEveryStep(t *testing.T) {
+	from, to := newLab(t), newLab(t)
+	step := 0
+	for killed := true; killed; {
+		step++
+		j := newJourney(from, to, func(*driverv1.Machine) {})
+		var e errand
+		e.Move.Message = j.request()
+		if killed = from.crash(e, fmt.Sprint(step)); !isOff(from.State(j.m)) {
+			j.hasStayed()
+			from.write(j.m, "a")
+		}
+		check.OK(t, j.move(t.Context(), j.request()))
+		check.That(t, isOff(from.State(j.m)), "the source runs on")
+		check.Equal(t, to.content(j.twin), "abb")
+		check.OK(t, errors.Join(from.Delete(t.Context(), j.m.GetOwner()), to.Delete(t.Context(), j.twin.GetOwner())))
+	}
+	check.That(t, step > 15, "there were only %d steps", step-1)
 }

@@ -33,6 +33,7 @@ type errand struct {
 	Snapshot storedMessage[*driverv1.SnapshotSpec] `json:",omitzero"`
 	Revert   storedMessage[*driverv1.RevertSpec]   `json:",omitzero"`
 	Clone    storedMessage[*driverv1.CloneSpec]    `json:",omitzero"`
+	Move     storedMessage[*driverv1.MoveRequest]  `json:",omitzero"`
 	Drop     string
 }
 
@@ -44,6 +45,8 @@ func (e errand) call(ctx context.Context, d *Driver) (*driverv1.State, error) {
 		return d.Revert(ctx, owner, e.Revert.Message)
 	case e.Clone.Message != nil:
 		return d.Clone(ctx, e.Clone.Message)
+	case e.Move.Message != nil:
+		return nil, check.Err(d.Move(ctx, e.Move.Message))
 	default:
 		return d.DeleteSnapshot(ctx, owner, e.Drop)
 	}

@@ -41,7 +41,7 @@ type Options struct {
 	afterStep func(name string)
 }
 
-// Driver implements driver.Driver and its Images, Networks, Guest, Console, Snapshots, Clones, Claims and Disks services.
+// Driver implements driver.Driver and its Images, Networks, Guest, Console, Snapshots, Clones, Claims, Disks and Live services.
 type Driver struct {
 	transfer.Service
 

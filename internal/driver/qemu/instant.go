@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/hardware"
 	"github.com/drover-vm/drover/internal/guest"
@@ -82,24 +80,23 @@ func unfitNIC(m *driverv1.Machine) string {
 // fork runs the clone on from its source's memory, with its links down until the guest has an identity of its own. If
 // that fails the clone is off, and its disks are good for a cold start.
 func (c *cloning) fork(ctx context.Context) (cause string, _ error) {
-	saved, theirs := *c.loan.state.Memory, c.loan.state.Memory.Boot
-	places := c.placesOf(theirs.Machine.Machine, theirs.Ports, theirs.Units).with(c.m, nil)
-	if err := c.v.amend(func(r *record) { r.Ports, r.Units = places.Ports, places.Units }); err != nil {
+	theirs := c.loan.state.Memory.Boot
+	saved, err := c.v.inherit(c.m, *c.loan.state.Memory, c.source.current().MachineType)
+	if err != nil {
 		return "", err
 	}
-	saved.Boot = &boot{KVM: theirs.KVM, Machine: storedMachine{proto.CloneOf(c.m)}, Ports: places.Ports, Units: places.Units, Room: theirs.Room, Answers: theirs.Answers}
 	for _, ours := range saved.Boot.Machine.GetDisks() {
 		// The guest hears of a larger disk at its next start.
 		ours.SizeBytes = min(ours.GetSizeBytes(), counterpart(c.loan.info.GetDisks(), ours).GetSizeBytes())
 	}
 	var netdevs []string
 	for _, nic := range c.m.GetNics() {
-		netdevs = append(netdevs, netID(places.Ports[nicKey(nic)]))
+		netdevs = append(netdevs, netID(saved.Boot.Ports[nicKey(nic)]))
 	}
 	if _, err := c.loan.memory.Seek(0, io.SeekStart); err != nil {
 		return "", err
 	}
-	run, err := c.v.resume(ctx, &saved, c.loan.memory, c.loan.passphrase, netdevs, func(*record) {})
+	run, err := c.v.resume(ctx, saved, c.loan.memory, c.loan.passphrase, netdevs, func(*record) {})
 	if err == nil {
 		err = c.renew(ctx, run, theirs.Machine.Machine)
 	}

@@ -20,6 +20,9 @@ import (
 // memorySocket carries QEMU's migration stream. It passes through this process, to be compressed and encrypted.
 const memorySocket = "memory.sock"
 
+// unlimited is a rate that QEMU never reaches. Its own default is 128 MiB/s.
+const unlimited = 1 << 40
+
 // savedMemory is what a QEMU must be started with to take a guest's memory.
 type savedMemory struct {
 	Boot *boot `json:"boot"`
@@ -77,18 +80,13 @@ func (v *vm) describeMemory(ctx context.Context, run *instance) (*savedMemory, e
 
 // saveMemory writes out a guest that is held paused.
 func (v *vm) saveMemory(ctx context.Context, run *instance, w io.Writer, meter *driver.Meter) (err error) {
-	const unlimited = 1 << 40
 	total := v.current().Boot.Machine.GetMemoryMib() << 20
 	meter.Set(driver.MemoryTransfer, 0, total)
-	socket, err := unixsock.Listen(v.path(memorySocket))
+	listener, err := v.listen(memorySocket)
 	if err != nil {
 		return err
 	}
 	defer os.Remove(v.path(memorySocket))
-	listener, err := net.FileListener(socket)
-	if socket.Close(); err != nil {
-		return err
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	var copyErr error
 	copied := make(chan struct{})
@@ -114,6 +112,15 @@ func (v *vm) saveMemory(ctx context.Context, run *instance, w io.Writer, meter *
 			meter.Set(driver.MemoryTransfer, total-min(m.RAM.Remaining, total), total)
 		}
 	})
+}
+
+func (v *vm) listen(name string) (net.Listener, error) {
+	socket, err := unixsock.Listen(v.path(name))
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	return net.FileListener(socket)
 }
 
 func receive(ctx context.Context, listener net.Listener, w io.Writer) error {
@@ -152,16 +159,19 @@ func (v *vm) loadMemory(ctx context.Context, run *instance, file io.Reader, pass
 	return err
 }
 
+// migration fails for one that has.
+func (run *instance) migration(ctx context.Context) (m migration, err error) {
+	if err = run.monitor.Run(ctx, "query-migrate", &m); m.Status == "failed" || m.Status == "cancelled" {
+		err = &qmp.Refusal{Command: "migrate", Desc: cmp.Or(m.Error, m.Status)}
+	}
+	return m, err
+}
+
 func (run *instance) awaitMigration(ctx context.Context, nearEnd <-chan struct{}, report func(migration)) error {
 	return poll(ctx, nearEnd, func() (bool, error) {
-		var m migration
-		if err := run.monitor.Run(ctx, "query-migrate", &m); err != nil {
-			return false, err
-		}
-		if report(m); m.Status == "failed" || m.Status == "cancelled" {
-			return false, &qmp.Refusal{Command: "migrate", Desc: cmp.Or(m.Error, m.Status)}
-		}
-		return m.Status == "completed", nil
+		m, err := run.migration(ctx)
+		report(m)
+		return m.Status == "completed", err
 	})
 }
 

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/drover-vm/drover/internal/disk"
-	"github.com/drover-vm/drover/internal/qmp"
 )
 
 // commitJob names the one block job that a QEMU has at a time.
@@ -51,43 +50,8 @@ func (v *vm) commitLive(ctx context.Context, run *instance, arguments object) er
 	if err := v.order(ctx, run, "block-commit", arguments); err != nil {
 		return err
 	}
-	failure, err := run.awaitCommit(ctx)
+	failure, err := run.endJobs(ctx, commitJob, false)
 	return cmp.Or(err, failure)
-}
-
-// awaitCommit returns once QEMU has no such job.
-func (run *instance) awaitCommit(ctx context.Context) (failure, _ error) {
-	err := poll(ctx, nil, func() (bool, error) {
-		var jobs []struct {
-			ID     string `json:"id"`
-			Status string `json:"status"`
-			Error  string `json:"error"`
-		}
-		if err := run.monitor.Run(ctx, "query-jobs", &jobs); err != nil {
-			return false, err
-		}
-		for _, job := range jobs {
-			if job.ID != commitJob {
-				continue
-			}
-			if job.Status != "concluded" {
-				return false, nil
-			}
-			if job.Error != "" {
-				failure = &qmp.Refusal{Command: "block-commit", Desc: job.Error}
-			}
-			return true, run.monitor.Call(ctx, "job-dismiss", object{"id": commitJob}, nil)
-		}
-		return true, nil
-	})
-	return failure, err
-}
-
-func (v *vm) cancelCommit(ctx context.Context, run *instance) error {
-	// This is refused if there is none, or it has ended.
-	_ = run.monitor.Call(ctx, "job-cancel", object{"id": commitJob}, nil)
-	_, err := run.awaitCommit(ctx)
-	return err
 }
 
 func (v *vm) noteCopied() error {

@@ -126,8 +126,9 @@ func (l launch) memory() string {
 func (l launch) board() string {
 	board := l.MachineType + ",smbus=off,usb=off,vmport=off,dump-guest-core=off"
 	if l.Machine.GetWindows() {
-		board += ",sata=on,hpet=off"
-	} else {
+		board += ",hpet=off"
+	}
+	if !driver.Emulated(l.Machine.Machine) {
 		board += ",sata=off"
 	}
 	if l.Machine.GetPlatform().GetUefi() {

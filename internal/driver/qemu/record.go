@@ -64,6 +64,9 @@ type boot struct {
 	Answers bool `json:"answers,omitempty"`
 	// Loading says that it waits for saved memory. Its guest has not run.
 	Loading bool `json:"loading,omitempty"`
+	// Leaving says that QEMU may have been told to move the guest to another host, and Left that the other has all of it.
+	Leaving bool `json:"leaving,omitempty"`
+	Left    bool `json:"left,omitempty"`
 	// Changing is set before anything is changed live, and cleared once Machine is known to be true again.
 	Changing bool `json:"changing,omitempty"`
 }

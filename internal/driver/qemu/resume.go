@@ -5,9 +5,12 @@ import (
 	"errors"
 	"io"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/qemu/watchdog"
 	"github.com/drover-vm/drover/internal/guest"
+	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
 // admitResume takes the addresses that a guest had, or says why it cannot run on here.
@@ -23,6 +26,14 @@ func (d *Driver) admitResume(ctx context.Context, b *boot) error {
 		return err
 	}
 	return errors.Join(admitMemory(b.Machine.Machine), d.addresses.take(b.Machine.Machine))
+}
+
+// inherit puts the devices of m where another VM's guest has seen its own, and returns that guest's memory as this VM's.
+func (v *vm) inherit(m *driverv1.Machine, saved savedMemory, machineType string) (*savedMemory, error) {
+	theirs := saved.Boot
+	places := placesOf(m, theirs.Machine.Machine, machineType, theirs.Ports, theirs.Units).with(m, nil)
+	saved.Boot = &boot{KVM: theirs.KVM, Machine: storedMachine{proto.CloneOf(m)}, Ports: places.Ports, Units: places.Units, Room: theirs.Room, Answers: theirs.Answers}
+	return &saved, v.amend(func(r *record) { r.MachineType, r.Ports, r.Units = machineType, places.Ports, places.Units })
 }
 
 // resumeSnapshot gives up on memory that does not load, so that the request is not repeated for ever.
@@ -77,14 +88,19 @@ func (v *vm) resume(ctx context.Context, saved *savedMemory, file io.Reader, pas
 	if err := run.setLinks(ctx, unplugged, false); err != nil {
 		return nil, err
 	}
-	err = v.hold(ctx, run, watchdog.Paused, func() error {
+	return run, v.letRun(ctx, run, loaded)
+}
+
+// letRun starts the CPUs of a guest whose memory is loaded. It fails only if they have not run, and will not.
+func (v *vm) letRun(ctx context.Context, run *instance, loaded func(*record)) error {
+	err := v.hold(ctx, run, watchdog.Paused, func() error {
 		return v.amend(func(r *record) { r.Boot.Loading = false; loaded(r) })
 	})
 	// Once that is on record, someone lets the guest go even if this call could not.
 	if v.current().Boot.Loading {
-		return nil, err
+		return err
 	}
-	return run, nil
+	return nil
 }
 
 func (run *instance) setLinks(ctx context.Context, netdevs []string, up bool) error {

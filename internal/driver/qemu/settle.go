@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
@@ -43,13 +44,34 @@ func (d *Driver) work(ctx context.Context, owner *driverv1.Owner, request string
 	return v.observe(nil), nil
 }
 
+// workThrough is work for a job that lasts no longer than its caller waits.
+func (d *Driver) workThrough(ctx context.Context, owner *driverv1.Owner, job func(context.Context, *vm) error) error {
+	var begun atomic.Bool
+	result := make(chan error, 1)
+	_, err := d.work(ctx, owner, "through", func(*record) bool { return false }, func(life context.Context, v *vm, _ *driver.Meter) error {
+		begun.Store(true)
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(life, cancel)()
+		result <- d.explain(job(ctx, v))
+		return nil
+	})
+	if !begun.Load() {
+		return err
+	}
+	return <-result
+}
+
 // settle finishes or takes back whatever a crash or failure has left half done, and copies no data for that. Then the
 // record, the files and QEMU agree. It comes before all else that touches disks, and returns QEMU's chains, if it runs.
 func (v *vm) settle(ctx context.Context) (open chains, err error) {
 	run := v.running()
 	if run != nil {
+		if err := v.stay(ctx, run); err != nil {
+			return nil, err
+		}
 		if v.current().Merging != nil {
-			if err := v.cancelCommit(ctx, run); err != nil {
+			if _, err := run.endJobs(ctx, commitJob, true); err != nil {
 				return nil, err
 			}
 		}

@@ -156,7 +156,7 @@ func (v *vm) reattach(ctx context.Context) error {
 		proc.Release()
 		return fmt.Errorf("process %d runs in %s and Drover did not start it; end it and restart Drover", proc.PID, v.dir)
 	}
-	if v.record.Boot.Loading {
+	if v.record.Boot.Loading || v.record.Boot.Left {
 		defer proc.Release()
 		return proc.End(ctx, syscall.SIGKILL)
 	}
@@ -166,7 +166,7 @@ func (v *vm) reattach(ctx context.Context) error {
 	// A QEMU that does not answer runs all the same, and can be stopped. The first look is taken before anyone can
 	// ask, so that a restart of Drover shows in no VM's state.
 	if run.monitor.Run(ctx, "qmp_capabilities", nil) == nil {
-		_ = v.forgetAnswers()
+		_, _ = v.forgetAnswers(), v.stay(ctx, run)
 		v.look(ctx, run)
 	}
 	v.supervise(run)

@@ -31,12 +31,12 @@ func (v *vm) volumeAt(id, snapshotID string) (*disk.Volume, error) {
 }
 
 // Survey implements driver.Disks.
-func (d *Driver) Survey(_ context.Context, owner *driverv1.Owner, snapshotID string) (*driverv1.Portrait, error) {
+func (d *Driver) Survey(ctx context.Context, owner *driverv1.Owner, snapshotID string) (*driverv1.Portrait, error) {
 	v, err := d.find(owner)
 	if err != nil {
 		return nil, err
 	}
-	m, _ := v.has()
+	m, run := v.has()
 	disks, err := driver.DisksAt(v.observe(nil), m, snapshotID)
 	if err != nil {
 		return nil, err
@@ -56,7 +56,12 @@ func (d *Driver) Survey(_ context.Context, owner *driverv1.Owner, snapshotID str
 	if err != nil {
 		return nil, d.explain(err)
 	}
-	p.Transport = transport
+	if p.Transport = transport; run != nil {
+		// A QEMU that does not answer can still be stopped and copied.
+		ctx, cancel := context.WithTimeout(ctx, answerTime)
+		defer cancel()
+		p.NoLive, _ = v.whyNoMemory(ctx, run)
+	}
 	return p, v.portrayFirmware(p, snapshotID)
 }
 
@@ -94,18 +99,22 @@ func (d *Driver) PutFirmware(ctx context.Context, owner *driverv1.Owner, given *
 		} else if v.current().Boot != nil {
 			return driver.Errorf(driver.ErrInvalid, "the VM has run, and keeps the firmware state that it has")
 		}
-		platform, files := v.current().Machine.GetPlatform(), map[string][]byte{}
-		if variables := given.GetVariables(); platform.GetUefi() && len(variables) > 0 {
-			if _, err := findFirmware(platform.GetSecureBoot(), int64(len(variables))); err != nil {
-				return driver.Errorf(driver.ErrUnsupported, "no UEFI firmware on this host reads a variable store of %d bytes; install the OVMF build that the source has", len(variables))
-			}
-			files[varsFile(platform)] = variables
-		}
-		if platform.GetTpm() != "" && len(given.GetTpm()) > 0 {
-			files[tpmState(platform)] = given.GetTpm()
-		}
-		return v.writePlatform(platform, files)
+		return v.putFirmware(given)
 	})
+}
+
+func (v *vm) putFirmware(given *driverv1.Firmware) error {
+	platform, files := v.current().Machine.GetPlatform(), map[string][]byte{}
+	if variables := given.GetVariables(); platform.GetUefi() && len(variables) > 0 {
+		if _, err := findFirmware(platform.GetSecureBoot(), int64(len(variables))); err != nil {
+			return driver.Errorf(driver.ErrUnsupported, "no UEFI firmware on this host reads a variable store of %d bytes; install the OVMF build that the source has", len(variables))
+		}
+		files[varsFile(platform)] = variables
+	}
+	if platform.GetTpm() != "" && len(given.GetTpm()) > 0 {
+		files[tpmState(platform)] = given.GetTpm()
+	}
+	return v.writePlatform(platform, files)
 }
 
 // Intake implements driver.Disks.

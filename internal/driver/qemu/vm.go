@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/hardware"
@@ -40,6 +41,9 @@ type vm struct {
 	console sync.Mutex
 	// editing is held from reading the record to saving it, by jobs and by what may run beside one.
 	editing sync.Mutex
+	// uninvite withdraws the last invitation. It is guarded by the VM's turn.
+	uninvite func()
+	arriving atomic.Bool
 
 	mu sync.Mutex
 	// record is replaced, never changed.
@@ -129,6 +133,8 @@ func (v *vm) state() *driverv1.State {
 	state.Power, state.PowerCause, state.BootId = driverv1.Power_POWER_ON, v.run.pauseCause, boot.ID
 	if v.run.pauseCause != "" {
 		state.Power = driverv1.Power_POWER_PAUSED
+	} else if boot.Loading && v.arriving.Load() {
+		state.Power, state.PowerCause = driverv1.Power_POWER_PAUSED, "its guest is on its way from another host"
 	}
 	state.Cpus, state.MemoryMib, state.Gpus = boot.Machine.GetCpus(), boot.Machine.GetMemoryMib(), hardware.GPUs(boot.Machine.Machine)
 	state.RestartFields = driver.RestartFields(boot.Machine.Machine, wanted)

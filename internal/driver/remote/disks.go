@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
 
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/transfer"
@@ -247,6 +249,11 @@ func (s server) CopyDisk(r *driverv1.CopyDiskRequest, stream driverv1.DiskServic
 }
 
 func (s server) Invite(ctx context.Context, r *driverv1.InviteRequest) (*driverv1.InviteResponse, error) {
+	if caller, known := peer.FromContext(ctx); known {
+		if own, overTCP := caller.LocalAddr.(*net.TCPAddr); overTCP {
+			ctx = driver.WithReachedAt(ctx, own.IP.String())
+		}
+	}
 	invitation, err := serve(s, r, func(d driver.Live) ([]byte, error) { return d.Invite(ctx, r.GetOwner()) })
 	return &driverv1.InviteResponse{Invitation: invitation}, err
 }

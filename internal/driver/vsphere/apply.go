@@ -139,9 +139,12 @@ func (d *Driver) apply(ctx context.Context, l *link, m *driverv1.Machine, ifAbse
 	} else if vm, err = d.tidied(ctx, l, vm); err != nil {
 		return err
 	} else if m.GetFence() != "" && vm.Record.Wanted.GetFence() == "" {
-		if err := l.endAutostart(ctx, vm); err != nil {
-			return err
-		}
+		err = l.suspendAutostart(ctx, vm)
+	} else if m.GetFence() == "" && vm.Record.Wanted.GetFence() != "" {
+		err = l.resumeAutostart(ctx, vm)
+	}
+	if err != nil {
+		return err
 	}
 	return d.edit(ctx, l, vm.Owner, func(w blueprint.World, vm *inventory.VM) *blueprint.Blueprint { return blueprint.Edit(w, vm, m) })
 }

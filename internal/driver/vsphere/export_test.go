@@ -57,4 +57,8 @@ func TestChangedBlocksAreReadThroughVDDK(t *testing.T) {
 	m.Fence = "a/migration"
 	r.Update(m)
 	check.That(t, !starts(), "a fenced VM would start with its host")
+	r.Reopen()
+	m.Fence = ""
+	r.Update(m)
+	check.That(t, starts(), "a VM whose fence is lifted no longer starts with its host")
 }

@@ -1,13 +1,9 @@
 package vsphere
 
 import (
-	"cmp"
 	"context"
-	"strings"
 
-	"github.com/vmware/govmomi/property"
 	"github.com/vmware/govmomi/vim25/methods"
-	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/drover-vm/drover/internal/driver"
@@ -42,22 +38,4 @@ func (d *Driver) Move(ctx context.Context, request *driverv1.MoveRequest) (*driv
 		}
 		return l.Expect(ctx, func() bool { now := l.VM(vm.Ref.Value); return now == nil || now.Host != vm.Host })
 	})
-}
-
-// endAutostart takes a VM that is being fenced off the list of those that start with their host.
-func (l *link) endAutostart(ctx context.Context, vm *inventory.VM) error {
-	var host mo.HostSystem
-	if err := property.DefaultCollector(l.Client.Client).RetrieveOne(ctx, vm.Host, []string{"config.autoStart", "configManager.autoStartManager"}, &host); err != nil {
-		return failed("read the host's autostart", err)
-	}
-	for _, entry := range cmp.Or(cmp.Or(host.Config, &types.HostConfigInfo{}).AutoStart, &types.HostAutoStartManagerConfig{}).PowerInfo {
-		if inventory.Plain(entry.Key) == vm.Ref && !strings.EqualFold(entry.StartAction, "none") && host.ConfigManager.AutoStartManager != nil {
-			entry.StartAction, entry.StartOrder = "none", -1
-			_, err := methods.ReconfigureAutostart(ctx, l, &types.ReconfigureAutostart{
-				This: *host.ConfigManager.AutoStartManager, Spec: types.HostAutoStartManagerConfig{PowerInfo: []types.AutoStartPowerInfo{entry}},
-			})
-			return failed("turn the VM's autostart off", err)
-		}
-	}
-	return nil
 }

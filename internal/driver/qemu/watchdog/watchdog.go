@@ -88,7 +88,14 @@ func Thaw(ctx context.Context, dir string, agent guest.Caller) error {
 func Resume(ctx context.Context, dir string, monitor *qmp.Client) error {
 	if !Paused.On(dir) {
 		return nil
+	} else if err := RunOn(ctx, monitor); err != nil {
+		return err
 	}
+	return Paused.Forget(dir)
+}
+
+// RunOn ends any sending of memory, and starts the guest's CPUs.
+func RunOn(ctx context.Context, monitor *qmp.Client) error {
 	if err := monitor.Run(ctx, "migrate_cancel", nil); err != nil {
 		return err
 	}
@@ -104,8 +111,5 @@ func Resume(ctx context.Context, dir string, monitor *qmp.Client) error {
 		}
 		time.Sleep(pause)
 	}
-	if err := monitor.Run(ctx, "cont", nil); err != nil {
-		return err
-	}
-	return Paused.Forget(dir)
+	return monitor.Run(ctx, "cont", nil)
 }

@@ -66,6 +66,8 @@ type Record struct {
 	Journal    string `json:"journal,omitempty"`
 	// Cloned is set for a VM that Clone has made.
 	Cloned *Cloned `json:"cloned,omitempty"`
+	// Autostart is the place that a fenced VM had among those that start with their host.
+	Autostart *int32 `json:"autostart,omitempty"`
 	// Lent says that a linked clone of the VM has been asked for.
 	Lent bool `json:"lent,omitempty"`
 	// KeptBy is the Provider that keeps the VM only because linked clones are built on its disks.

@@ -309,7 +309,9 @@ type Portrait struct {
 	NoSnapshots string `protobuf:"bytes,10,opt,name=no_snapshots,json=noSnapshots,proto3" json:"no_snapshots,omitempty"`
 	// The server takes a client certificate whose organizational unit is drover-read for ReadDisk alone, and only for the
 	// Owner.id in its common name. Such a client has no session.
-	ServesPeers   bool `protobuf:"varint,11,opt,name=serves_peers,json=servesPeers,proto3" json:"serves_peers,omitempty"`
+	ServesPeers bool `protobuf:"varint,11,opt,name=serves_peers,json=servesPeers,proto3" json:"serves_peers,omitempty"`
+	// Why it cannot move live; empty if nothing is known against that.
+	NoLive        string `protobuf:"bytes,12,opt,name=no_live,json=noLive,proto3" json:"no_live,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -419,6 +421,13 @@ func (x *Portrait) GetServesPeers() bool {
 		return x.ServesPeers
 	}
 	return false
+}
+
+func (x *Portrait) GetNoLive() string {
+	if x != nil {
+		return x.NoLive
+	}
+	return ""
 }
 
 type SourceDisk struct {
@@ -2204,7 +2213,7 @@ const file_drover_driver_v1_disk_service_proto_rawDesc = "" +
 	"\x05Chunk\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
-	"\x05zeros\x18\x03 \x01(\x04R\x05zeros\"\xf4\x03\n" +
+	"\x05zeros\x18\x03 \x01(\x04R\x05zeros\"\x8d\x04\n" +
 	"\bPortrait\x122\n" +
 	"\x05disks\x18\x01 \x03(\v2\x1c.drover.driver.v1.SourceDiskR\x05disks\x128\n" +
 	"\x04macs\x18\x02 \x03(\v2$.drover.driver.v1.Portrait.MacsEntryR\x04macs\x126\n" +
@@ -2218,7 +2227,8 @@ const file_drover_driver_v1_disk_service_proto_rawDesc = "" +
 	"no_changes\x18\t \x01(\tR\tnoChanges\x12!\n" +
 	"\fno_snapshots\x18\n" +
 	" \x01(\tR\vnoSnapshots\x12!\n" +
-	"\fserves_peers\x18\v \x01(\bR\vservesPeers\x1a7\n" +
+	"\fserves_peers\x18\v \x01(\bR\vservesPeers\x12\x17\n" +
+	"\ano_live\x18\f \x01(\tR\x06noLive\x1a7\n" +
 	"\tMacsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb8\x01\n" +

@@ -476,6 +476,7 @@ type LiveServiceClient interface {
 	Invite(ctx context.Context, in *InviteRequest, opts ...grpc.CallOption) (*InviteResponse, error)
 	// Move returns once the VM runs on the host or, with an invitation, as the VM that gave it. The one here is then off,
 	// and keeps its disks. If it fails, the VM runs on where it was. It is repeated after ABORTED and FAILED_PRECONDITION.
+	// For a VM that is off it needs no invitation: it succeeds if that has moved, and fails with INVALID_ARGUMENT only if it certainly has not.
 	Move(ctx context.Context, in *MoveRequest, opts ...grpc.CallOption) (*MoveResponse, error)
 }
 
@@ -517,6 +518,7 @@ type LiveServiceServer interface {
 	Invite(context.Context, *InviteRequest) (*InviteResponse, error)
 	// Move returns once the VM runs on the host or, with an invitation, as the VM that gave it. The one here is then off,
 	// and keeps its disks. If it fails, the VM runs on where it was. It is repeated after ABORTED and FAILED_PRECONDITION.
+	// For a VM that is off it needs no invitation: it succeeds if that has moved, and fails with INVALID_ARGUMENT only if it certainly has not.
 	Move(context.Context, *MoveRequest) (*MoveResponse, error)
 	mustEmbedUnimplementedLiveServiceServer()
 }

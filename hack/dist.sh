@@ -32,22 +32,24 @@ pack -C "$work/deb" --transform "s,^usr,$name," -czf "$out/$name.tar.gz" usr
 echo "==> The chart"
 pack -C charts --dereference --exclude '*.go' -czf "$out/drover-$version.tgz" drover
 
-echo "==> The image and the SBOM"
+echo "==> The images and the SBOM"
+# take ROOT PROGRAM... copies programs with their libraries, and records their packages.
+take() {
+	local root=$1 file real package
+	shift
+	for file in "$@" $(ldd "$@" 2>/dev/null | grep -P '^\t' | grep -o '/[^ ]*' | sort -u); do
+		install -D "$file" "$root$file"
+		# dpkg knows a file under /lib or /usr/lib, whichever its package had.
+		real=$(realpath "$file")
+		{ dpkg-query -S "$real" 2>/dev/null || dpkg-query -S "${real#/usr}"; } | grep -v '^diversion' | cut -d: -f1
+	done | sort -u | tee -a "$work/packages" | while read -r package; do
+		install -D -m 644 {,"$root"}"/usr/share/doc/$package/copyright"
+		# Scanners for vulnerabilities look here.
+		dpkg-query -s "$package" | install -D -m 644 /dev/stdin "$root/var/lib/dpkg/status.d/$package"
+	done
+}
 root=$work/root
-programs=(/usr/bin/qemu-img /usr/bin/qemu-nbd /usr/bin/xz)
-mapfile -t libraries < <(ldd "${programs[@]}" | grep -P '^\t' | grep -o '/[^ ]*' | sort -u)
-for file in "${programs[@]}" "${libraries[@]}"; do
-	install -D "$file" "$root$file"
-	# dpkg knows a file under /lib or /usr/lib, whichever its package had.
-	real=$(realpath "$file")
-	{ dpkg-query -S "$real" 2>/dev/null || dpkg-query -S "${real#/usr}"; } | cut -d: -f1
-done | sort -u >"$work/packages"
-echo ca-certificates >>"$work/packages"
-while read -r package; do
-	install -D -m 644 {,"$root"}"/usr/share/doc/$package/copyright"
-	# Scanners for vulnerabilities look here.
-	dpkg-query -s "$package" | install -D -m 644 /dev/stdin "$root/var/lib/dpkg/status.d/$package"
-done <"$work/packages"
+take "$root" /usr/bin/{qemu-img,qemu-nbd,xz} /usr/share/doc/ca-certificates/copyright
 install -D -m 644 {,"$root"}/etc/os-release
 # The host's own bundle may hold authorities that only this host trusts.
 cat /usr/share/ca-certificates/mozilla/*.crt | install -D -m 644 /dev/stdin "$root/etc/ssl/certs/ca-certificates.crt"
@@ -56,9 +58,21 @@ install -d -m 1777 "$root/tmp" "$root/var/lib/drover"
 go run ./hack/dist tiny "$root/usr/share/cache/drover/tiny"
 pack -C "$root" -cf "$work/base.tar" .
 pack -C "$work/deb" -cf "$work/drover.tar" usr/bin/drover usr/share/doc/drover/copyright
-go run ./hack/dist image "localhost/drover:$version" "$work/oci" "$work"/{base,drover}.tar
-pack -C "$work/oci" -cf "$out/$name.oci.tar" oci-layout index.json blobs
-xargs dpkg-query -W <"$work/packages" | go run ./hack/dist sbom bin/drover "$version" >"$out/$name.cdx.json"
+
+# Nodes for sandboxes get an image of their own, so that the manager's has no emulator.
+node=$work/node
+take "$node" /usr/bin/{qemu-system-x86_64,sqfstar} /usr/sbin/mke2fs /etc/mke2fs.conf /usr/lib/*/qemu/accel-tcg-x86_64.so /usr/share/qemu/{pvh,kvmvapic}.bin /usr/share/seabios/bios-microvm.bin
+install -D -t "$node/usr/bin" bin/drover-agent
+go run ./hack/dist micro "$node/usr/share/cache/drover/tiny"
+pack -C "$node" -cf "$work/node.tar" .
+
+image() {
+	go run ./hack/dist image "localhost/$1:$version" "$work/$1" "${@:3}"
+	pack -C "$work/$1" -cf "$out/$name.$2" oci-layout index.json blobs
+}
+image drover oci.tar "$work"/{base,drover}.tar
+image drover-sandboxes sandboxes-oci.tar "$work"/{base,node,drover}.tar
+sort -u "$work/packages" | xargs dpkg-query -W | go run ./hack/dist sbom bin/drover "$version" >"$out/$name.cdx.json"
 
 cd "$out"
 sha256sum "$name".* "drover-$version.tgz" | tee SHA256SUMS

@@ -46,7 +46,7 @@ allow:
 # The nodes for sandboxes. Their Pods are privileged, so the release's namespace must allow that.
 sandboxes:
   enabled: false
-  # An image with drover as its entry point, drover-agent, QEMU, e2fsprogs and squashfs-tools.
+  # Empty is the image above, with -sandboxes after its repository.
   image: ""
   nodeSelector: {}
   tolerations: []

@@ -11,7 +11,7 @@ import (
 	"log"
 	"net/url"
 	"os"
-	"path/filepath"
+	"os/exec"
 	"runtime"
 	"strings"
 
@@ -26,10 +26,12 @@ import (
 )
 
 func main() {
-	err := errors.New("usage: dist tiny DIR | image NAME DIR LAYER... | sbom PROGRAM VERSION <PACKAGES")
+	err := errors.New("usage: dist tiny DIR | micro DIR | image NAME DIR LAYER... | sbom PROGRAM VERSION <PACKAGES")
 	switch args := os.Args[1:]; {
 	case len(args) == 2 && args[0] == "tiny":
-		err = copyTiny(args[1])
+		err = copyTiny(args[1], tiny.Image)
+	case len(args) == 2 && args[0] == "micro":
+		err = copyTiny(args[1], tiny.Micro)
 	case len(args) > 3 && args[0] == "image":
 		err = writeImage(args[1], args[2], args[3:])
 	case len(args) == 3 && args[0] == "sbom":
@@ -41,27 +43,23 @@ func main() {
 }
 
 // copyTiny fills the cache of a container, which has no apt to assemble the guest with.
-func copyTiny(dir string) error {
+func copyTiny(dir string, assemble func(context.Context, string) (string, error)) error {
 	cache, err := tiny.CacheDir()
 	if err != nil {
 		return err
 	}
-	path, err := tiny.Image(context.Background(), cache)
+	path, err := assemble(context.Background(), cache)
 	if err != nil {
 		return err
 	}
-	content, err := os.ReadFile(path)
-	if err := cmp.Or(err, os.MkdirAll(dir, 0o755)); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, filepath.Base(path)), content, 0o644)
+	return cmp.Or(os.MkdirAll(dir, 0o755), exec.Command("cp", "-r", path, dir).Run(), exec.Command("chmod", "-R", "a+rX", dir).Run())
 }
 
 func writeImage(name, dir string, layers []string) error {
 	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
 	image, err := mutate.ConfigFile(base, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}, Config: v1.Config{
 		Entrypoint: []string{"/usr/bin/drover"}, Cmd: []string{"provider", "serve"}, User: "65532:65532",
-		Env: []string{"PATH=/usr/bin", "XDG_CACHE_HOME=/usr/share/cache"},
+		Env: []string{"PATH=/usr/bin:/usr/sbin", "XDG_CACHE_HOME=/usr/share/cache"},
 	}})
 	for _, path := range layers {
 		layer, layerErr := tarball.LayerFromFile(path, tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching)

@@ -1,5 +1,5 @@
-// Package agent is the first process of a microVM. It runs a Pod's containers there, and serves its host. Of Drover it
-// imports only wire.
+// Package agent is the first process of a microVM. It runs a Pod's containers there, or an operating system, and serves
+// its host. Of Drover it imports only wire.
 package agent
 
 import (
@@ -9,8 +9,11 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,11 +23,17 @@ import (
 
 // Run returns only if the guest cannot go on.
 func Run() error {
-	if os.Getpid() != 1 {
+	if os.Args[0] == companionName {
+		return accompany()
+	} else if os.Getpid() != 1 {
 		return errors.New("drover-agent runs only as the first process of a microVM")
 	} else if err := boot(); err != nil {
 		return err
+	} else if slices.Contains(os.Environ(), wire.MachineRole) {
+		return bootMachine()
 	}
+	// Root in a container must not end the guest with a stray kill.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
 	go reap()
 	p := newPod()
 	mux := http.NewServeMux()
@@ -68,7 +77,7 @@ func write(file string, value any) error { return os.WriteFile(file, fmt.Append(
 func boot() error {
 	err := errors.Join(mount("dev", "/dev", "devtmpfs", 0, ""), mount("proc", "/proc", "proc", 0, ""), mount("sys", "/sys", "sysfs", 0, ""))
 	// Their names begin with their order.
-	modules, _ := filepath.Glob("/modules/*")
+	modules, _ := filepath.Glob("/*modules/*")
 	for _, name := range modules {
 		module, readErr := os.ReadFile(name)
 		// One for hardware that is not there may refuse.

@@ -30,8 +30,6 @@ var children = struct {
 func reap() {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGCHLD)
-	// Root in a container must not end the guest with a stray kill.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
 	for range signals {
 		for reapOne() {
 		}

@@ -73,7 +73,10 @@ func (a *app) poolCreateCommand() *cobra.Command {
 		}
 		before := template.DeepCopy()
 		template.OwnerReferences = []metav1.OwnerReference{{APIVersion: ext.GroupVersion.String(), Kind: "SandboxWarmPool", Name: pool.Name, UID: pool.UID}}
-		return cmp.Or(s.client.Patch(ctx, template, client.MergeFrom(before)), s.awaitPool(ctx, p, pool))
+		if err := s.client.Patch(ctx, template, client.MergeFrom(before)); err != nil {
+			return err
+		}
+		return s.awaitPool(ctx, p, pool)
 	})
 	sh.addTo(cmd)
 	p.addTo(cmd)

@@ -106,7 +106,7 @@ func (n *newProvider) gather(ctx context.Context, p prompter, name string) (t ga
 	if *n.files["kubeconfig"] != "" {
 		n.kind = cmp.Or(n.kind, string(api.ProviderTypeKubeVirt))
 	}
-	if n.kind = strings.ToLower(n.kind); n.kind != string(api.ProviderTypeQEMU) && n.kind != string(api.ProviderTypeKubeVirt) {
+	if n.kind = strings.ToLower(n.kind); !api.ProviderType(n.kind).RunsOnItsHost() && n.kind != string(api.ProviderTypeKubeVirt) {
 		if err := p.ask(ctx, &n.endpoint, "Endpoint (https://VCENTER, qemu+ssh://USER@HOST/system, qemu:///system)", "--endpoint", false); err != nil {
 			return t, err
 		}

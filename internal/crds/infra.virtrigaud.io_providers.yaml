@@ -2565,8 +2565,9 @@ spec:
                 has(self.endpoint)
             - message: give one of remote and runtime
               rule: '!has(self.remote) || !has(self.runtime)'
-            - message: a qemu Provider's VMs are on one host; create another Provider
-              rule: self.type != 'qemu' || has(self.remote) == has(oldSelf.remote)
+            - message: this Provider's VMs are on one host; create another Provider
+              rule: '!(self.type in [''qemu'', ''firecracker'']) || has(self.remote)
+                == has(oldSelf.remote)'
           status:
             default:
               observedGeneration: 0

@@ -90,8 +90,9 @@ func (f *managerFlags) run(ctx context.Context, dir datadir.Dir, loader clientcm
 	}
 	openers := hypervisors.Openers(dir, false, cluster)
 	openers[api.ProviderTypeQEMU] = func(context.Context, driver.Config) (driver.Driver, error) {
-		return nil, driver.Errorf(driver.ErrUnsupported, "spec.type: QEMU's VMs would end with the manager's Pod; give them a host with: drover provider enrol")
+		return nil, driver.Errorf(driver.ErrUnsupported, "spec.type: its VMs would end with the manager's Pod; give them a host with: drover provider enrol")
 	}
+	openers[api.ProviderTypeFirecracker] = openers[api.ProviderTypeQEMU]
 	manager, err := controller.New(ctx, cluster, controller.Options{
 		Home: f.home, Openers: openers, Clock: clock.RealClock{}, LogPath: gateway.LogPath, Member: member, Image: f.image, Certificate: keys.certificate,
 	})

@@ -43,13 +43,13 @@ func sandboxServeCommand() *cobra.Command {
 	flags.StringVar(&listen, "listen", ":9444", "address for the managers, for leases and for the router, with TLS")
 	flags.StringVar(&router, "router-address", ":8080", "address for the router alone, without TLS")
 	flags.StringVar(&s.Host, "advertise", "127.0.0.1", "host at which others reach those")
-	flags.StringVar(&o.Monitor, "monitor", "qemu", "qemu, or firecracker, which is untested on a real one")
+	flags.StringVar(&o.Monitor, "monitor", "auto", "firecracker, qemu, or auto for the first where there are its programs, root and KVM")
 	flags.StringVar(&subnet, "subnet", hypervisors.SandboxSubnet.String(), "addresses of its sandboxes; change it only while there are none")
 	flags.Int64Var(&o.MemoryMiB, "memory-mib", 0, "memory of all of its sandboxes together (default: three quarters of the host's)")
 	flags.BoolVar(&o.RestrictNetwork, "restrict-network", false, "give sandboxes no way out")
 	return server(cmd, "drover-sandboxes", func(ctx context.Context, dir datadir.Dir) error {
-		if !slices.Contains([]string{"firecracker", "qemu"}, o.Monitor) {
-			return errors.New("--monitor: give firecracker or qemu")
+		if !slices.Contains([]string{"auto", "firecracker", "qemu"}, o.Monitor) {
+			return errors.New("--monitor: give auto, firecracker or qemu")
 		} else if err := o.Subnet.UnmarshalText([]byte(subnet)); err != nil {
 			return fmt.Errorf("--subnet: %w", err)
 		}

@@ -95,3 +95,11 @@ func Listing(names []string) string {
 	}
 	return strings.Join(quoted, ", ")
 }
+
+// Within makes the fields of findings paths below field.
+func Within(field string, findings []*driverv1.Finding) []*driverv1.Finding {
+	for _, finding := range findings {
+		finding.Field = field + "." + finding.GetField()
+	}
+	return findings
+}

@@ -8,6 +8,7 @@ import (
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/datadir"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/firecracker"
 	"github.com/drover-vm/drover/internal/driver/kubevirt"
 	"github.com/drover-vm/drover/internal/driver/libvirt"
 	"github.com/drover-vm/drover/internal/driver/proxmox"
@@ -20,11 +21,12 @@ import (
 func Openers(dir datadir.Dir, restrictNetwork bool, own *rest.Config) map[api.ProviderType]driver.Opener {
 	cache, data, now := tinyCache(dir), string(dir), clock.RealClock{}
 	return map[api.ProviderType]driver.Opener{
-		api.ProviderTypeQEMU:     qemu.Opener(qemu.Options{DataDir: data, TinyCache: cache, RestrictNetwork: restrictNetwork, Clock: now}),
-		api.ProviderTypeLibvirt:  libvirt.Opener(libvirt.Options{DataDir: data, TinyCache: cache, RestrictNetwork: restrictNetwork, Clock: now}),
-		api.ProviderTypeVSphere:  vsphere.Opener(vsphere.Options{DataDir: data, TinyCache: cache, Clock: now}),
-		api.ProviderTypeProxmox:  proxmox.Opener(proxmox.Options{DataDir: data, TinyCache: cache}),
-		api.ProviderTypeKubeVirt: kubevirt.Opener(kubevirt.Options{DataDir: data, TinyCache: cache, Own: own}),
+		api.ProviderTypeQEMU:        qemu.Opener(qemu.Options{DataDir: data, TinyCache: cache, RestrictNetwork: restrictNetwork, Clock: now}),
+		api.ProviderTypeFirecracker: firecracker.Opener(firecracker.Options{DataDir: data, TinyCache: cache, RestrictNetwork: restrictNetwork}),
+		api.ProviderTypeLibvirt:     libvirt.Opener(libvirt.Options{DataDir: data, TinyCache: cache, RestrictNetwork: restrictNetwork, Clock: now}),
+		api.ProviderTypeVSphere:     vsphere.Opener(vsphere.Options{DataDir: data, TinyCache: cache, Clock: now}),
+		api.ProviderTypeProxmox:     proxmox.Opener(proxmox.Options{DataDir: data, TinyCache: cache}),
+		api.ProviderTypeKubeVirt:    kubevirt.Opener(kubevirt.Options{DataDir: data, TinyCache: cache, Own: own}),
 	}
 }
 

@@ -12,12 +12,13 @@ import (
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/datadir"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/firecracker"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
-// EachRunning calls do, all at once, for the QEMU VMs of a data directory that are not off. The caller has its lock.
+// EachRunning calls do, all at once, for the QEMU and Firecracker VMs of a data directory that are not off. The caller has its lock.
 func EachRunning(ctx context.Context, dir datadir.Dir, do func(driver.Driver, *driverv1.Owner) error) error {
-	found, err := fs.Glob(os.DirFS(dir.Path("providers")), "*/vms")
+	found, err := fs.Glob(os.DirFS(dir.Path("providers")), "*/*vms")
 	var (
 		work sync.WaitGroup
 		mu   sync.Mutex
@@ -30,7 +31,11 @@ func EachRunning(ctx context.Context, dir datadir.Dir, do func(driver.Driver, *d
 	}
 	for _, vms := range found {
 		work.Go(func() {
-			d, err := Openers(dir, true, nil)[api.ProviderTypeQEMU](ctx, driver.Config{Name: path.Dir(vms), HostAccess: true})
+			kind := api.ProviderTypeQEMU
+			if path.Base(vms) == firecracker.VMsDir {
+				kind = api.ProviderTypeFirecracker
+			}
+			d, err := Openers(dir, true, nil)[kind](ctx, driver.Config{Name: path.Dir(vms), HostAccess: true})
 			if err != nil {
 				note(err)
 				return

@@ -66,12 +66,13 @@ func (b *builder) cloudInit() {
 }
 
 // ignition is given to every guest, as nothing says beforehand which of the two an image reads. But on Proxmox
-// VE and KubeVirt both are read from one place, so there it is given only when asked for.
+// VE and KubeVirt both are read from one place, so there it is given only when asked for, as on Firecracker,
+// which refuses it.
 func (b *builder) ignition(hostname string) {
 	const path = "spec.userData.ignition"
 	b.from("ignition", path)
 	given := orZero(orZero(b.VM.Spec.UserData).Ignition)
-	if user := orZero(b.VM.Spec.UserData); b.On == api.ProviderTypeProxmox || b.On == api.ProviderTypeKubeVirt {
+	if user := orZero(b.VM.Spec.UserData); b.On == api.ProviderTypeProxmox || b.On == api.ProviderTypeKubeVirt || b.On == api.ProviderTypeFirecracker {
 		if user.Ignition == nil {
 			return
 		} else if user.CloudInit != nil {

@@ -115,14 +115,14 @@ func CheckProvider(provider *api.Provider, home string) (r Refusals) {
 	if spec.SandboxNetworkRef != nil && provider.Namespace != home {
 		r.add(Unsupported, "spec.sandboxNetworkRef", "it holds for the sandboxes of all namespaces, so only a Provider in %s may set it", home)
 	}
-	if spec.Type != api.ProviderTypeQEMU {
+	if !spec.Type.RunsOnItsHost() {
 		return r
 	}
 	if provider.Namespace != home {
-		r.add(Unsupported, "spec.type", "a qemu Provider acts on the manager's own host, so it must be in the namespace %s", home)
+		r.add(Unsupported, "spec.type", "a %s Provider acts on the manager's own host, so it must be in the namespace %s", spec.Type, home)
 	}
 	if spec.Endpoint != "" {
-		r.add(Unsupported, "spec.endpoint", "a qemu Provider acts on the host of its driver; for another, run: drover provider enrol")
+		r.add(Unsupported, "spec.endpoint", "a %s Provider acts on the host of its driver; for another, run: drover provider enrol", spec.Type)
 	}
 	return r
 }
@@ -134,26 +134,26 @@ func ProviderHints(spec *api.ProviderSpec) (hints Refusals) {
 			hints.add(Unsupported, path, "%s", message)
 		}
 	}
-	const noConnection, vSphereOnly = "a qemu Provider connects to nothing", "only vSphere has such a thing"
-	qemu, vSphere, defaults := spec.Type == api.ProviderTypeQEMU, spec.Type == api.ProviderTypeVSphere, orZero(spec.Defaults)
+	const noConnection, vSphereOnly = "this Provider connects to nothing", "only vSphere has such a thing"
+	local, vSphere, defaults := spec.Type.RunsOnItsHost(), spec.Type == api.ProviderTypeVSphere, orZero(spec.Defaults)
 	proxmox, kubeVirt := spec.Type == api.ProviderTypeProxmox, spec.Type == api.ProviderTypeKubeVirt
 	const onItsHost = "an enrolled host has its own; see drover provider serve --help"
-	hint(!qemu && spec.Remote != nil && spec.CredentialSecretRef != nil, "spec.credentialSecretRef", onItsHost)
-	hint(!qemu && spec.Remote != nil && spec.CABundleRef != nil, "spec.caBundleRef", onItsHost)
-	hint(qemu && spec.CredentialSecretRef != nil, "spec.credentialSecretRef", noConnection)
-	hint(qemu && spec.CABundleRef != nil, "spec.caBundleRef", noConnection)
-	hint(qemu && spec.InsecureSkipVerify, "spec.insecureSkipVerify", noConnection)
-	hint(qemu && spec.RateLimit != nil, "spec.rateLimit", noConnection)
-	hint(qemu && spec.ConnectionPooling != nil, "spec.connectionPooling", noConnection)
-	hint(qemu && departs(defaults.Datastore, "default"), "spec.defaults.datastore", "a qemu Provider has one, default")
-	hint(qemu && departs(defaults.Network, "default"), "spec.defaults.network", "a qemu Provider has one, default")
+	hint(!local && spec.Remote != nil && spec.CredentialSecretRef != nil, "spec.credentialSecretRef", onItsHost)
+	hint(!local && spec.Remote != nil && spec.CABundleRef != nil, "spec.caBundleRef", onItsHost)
+	hint(local && spec.CredentialSecretRef != nil, "spec.credentialSecretRef", noConnection)
+	hint(local && spec.CABundleRef != nil, "spec.caBundleRef", noConnection)
+	hint(local && spec.InsecureSkipVerify, "spec.insecureSkipVerify", noConnection)
+	hint(local && spec.RateLimit != nil, "spec.rateLimit", noConnection)
+	hint(local && spec.ConnectionPooling != nil, "spec.connectionPooling", noConnection)
+	hint(local && departs(defaults.Datastore, "default"), "spec.defaults.datastore", "this Provider has one, default")
+	hint(local && departs(defaults.Network, "default"), "spec.defaults.network", "this Provider has one, default")
 	hint(!vSphere && defaults.Datacenter != "", "spec.defaults.datacenter", vSphereOnly)
 	hint(!vSphere && defaults.Cluster != "", "spec.defaults.cluster", vSphereOnly)
 	hint(!vSphere && !proxmox && defaults.ResourcePool != "", "spec.defaults.resourcePool", "only vSphere and Proxmox VE have pools")
 	hint(!vSphere && defaults.Folder != "", "spec.defaults.folder", vSphereOnly)
 	hint(!vSphere && defaults.StoragePod != "", "spec.defaults.storagePod", vSphereOnly)
 	const pooled = "one connection carries all requests to KubeVirt's cluster"
-	hint((vSphere || proxmox || kubeVirt) && departs(spec.Accelerator, api.AcceleratorAuto), "spec.accelerator", "this hypervisor offers no choice")
+	hint((vSphere || proxmox || kubeVirt || spec.Type == api.ProviderTypeFirecracker) && departs(spec.Accelerator, api.AcceleratorAuto), "spec.accelerator", "this hypervisor offers no choice")
 	hint((vSphere || proxmox || kubeVirt) && len(spec.AllowedPaths) > 0, "spec.allowedPaths", "no field names a file on this hypervisor's hosts")
 	hint(kubeVirt && spec.Endpoint != "", "spec.endpoint", "the kubeconfig says where KubeVirt's cluster is")
 	hint(kubeVirt && departs(orZero(orZero(spec.ConnectionPooling).MaxIdleConnections), int32(driver.DefaultConnections.MaxIdle)), "spec.connectionPooling.maxIdleConnections", pooled)

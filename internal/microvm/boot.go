@@ -35,7 +35,7 @@ func findAgent() (string, error) {
 }
 
 // Assemble writes them into dir, from tiny's cache and the agent. VMs that run keep the files that they have.
-func Assemble(ctx context.Context, cache, dir string) (Boot, error) {
+func Assemble(ctx context.Context, cache, dir string, moreModules ...string) (Boot, error) {
 	agent, err := findAgent()
 	if err != nil {
 		return Boot{}, err
@@ -45,16 +45,18 @@ func Assemble(ctx context.Context, cache, dir string) (Boot, error) {
 		return Boot{}, err
 	}
 	var initrd bytes.Buffer
-	modules, err := fs.Glob(os.DirFS(parts), tiny.MicroModules+"/*")
 	addFile := func(name, source string) {
 		data, readErr := os.ReadFile(source)
 		err = cmp.Or(err, readErr)
 		pack(&initrd, name, 0o100700, data)
 	}
 	addFile("init", agent)
-	pack(&initrd, tiny.MicroModules, 0o040700, nil)
-	for _, name := range modules {
-		addFile(name, filepath.Join(parts, name))
+	for _, set := range append([]string{tiny.MicroModules}, moreModules...) {
+		pack(&initrd, set, 0o040700, nil)
+		modules, _ := fs.Glob(os.DirFS(parts), set+"/*")
+		for _, name := range modules {
+			addFile(name, filepath.Join(parts, name))
+		}
 	}
 	pack(&initrd, "TRAILER!!!", 0, nil)
 	b := Boot{filepath.Join(dir, "vmlinux"), filepath.Join(dir, "initrd"), filepath.Join(parts, tiny.MicroBusybox)}

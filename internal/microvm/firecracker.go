@@ -112,7 +112,7 @@ func driveName(i int) string { return fmt.Sprint("drive", i) }
 // Start implements Monitor.
 func (f *Firecracker) Start(ctx context.Context, c Config, from *Snapshot) (VM, error) {
 	v := &FirecrackerVM{jail: jailOf(c.Dir), template: c.Template}
-	err := cmp.Or(os.RemoveAll(filepath.Join(c.Dir, firecracker.Name)), os.MkdirAll(v.jail, 0o700))
+	err := cmp.Or(RemoveJail(c.Dir), os.MkdirAll(v.jail, 0o700))
 	for i, d := range c.Drives {
 		err = cmp.Or(err, v.admit(d.Path, driveName(i), map[bool]int{false: c.User}[d.ReadOnly]))
 	}
@@ -229,6 +229,18 @@ func (v *FirecrackerVM) setState(ctx context.Context, state string) error {
 	defer cancel()
 	return v.call(ctx, http.MethodPatch, "/vm", object{"state": state})
 }
+
+// Paused runs do while the guest neither runs nor writes.
+func (v *FirecrackerVM) Paused(ctx context.Context, do func() error) error {
+	err := v.setState(ctx, "Paused")
+	if err == nil {
+		err = do()
+	}
+	return errors.Join(err, v.setState(ctx, "Resumed"))
+}
+
+// RemoveJail is for the directory of a VM that has ended. Until then the jail keeps its drives' space.
+func RemoveJail(dir string) error { return os.RemoveAll(filepath.Join(dir, firecracker.Name)) }
 
 // Save implements VM.
 func (v *FirecrackerVM) Save(ctx context.Context, dir string, paused func() error) (*Snapshot, error) {

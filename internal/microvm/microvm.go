@@ -34,6 +34,8 @@ type Config struct {
 	User int
 	// Console takes the serial port's output. It is nil for a guest that could fill it.
 	Console *os.File
+	// Keyboard gives the serial port its input. It may be nil.
+	Keyboard *os.File
 	// Template says that it is started only to be saved, and that others will share its memory.
 	Template bool
 }
@@ -106,6 +108,9 @@ func detach(program tool.Program, c Config, dir string, args []string, files ...
 	cmd := &exec.Cmd{Path: path, Args: append([]string{program.Name}, args...), Dir: dir, Env: []string{"LC_ALL=C"}, Stderr: log, ExtraFiles: files, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
 	if c.Console != nil {
 		cmd.Stdout = c.Console
+	}
+	if c.Keyboard != nil {
+		cmd.Stdin = c.Keyboard
 	}
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("start %s: %w", program.Name, err)

@@ -13,6 +13,7 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/firecracker"
 	"github.com/drover-vm/drover/internal/driver/kubevirt"
 	"github.com/drover-vm/drover/internal/driver/libvirt"
 	"github.com/drover-vm/drover/internal/driver/proxmox"
@@ -45,6 +46,15 @@ var realDrivers = []realDriver{
 		name: api.ProviderTypeQEMU, section: "libvirt", capabilities: qemu.Capabilities(),
 		plan: func(config driver.Config, m *driverv1.Machine) (any, *driverv1.Findings) {
 			plan := qemu.PlanFor(config, m, true)
+			return plan, plan.Findings
+		},
+		inspect: func(image *driverv1.Image) *driverv1.Findings { return store.Inspect(image, false) },
+	},
+	{
+		name: api.ProviderTypeFirecracker, section: "libvirt", capabilities: firecracker.Capabilities(),
+		bases: map[string]string{"Provider": "{metadata: {name: p, namespace: home}, spec: {type: firecracker}}"},
+		plan: func(_ driver.Config, m *driverv1.Machine) (any, *driverv1.Findings) {
+			plan := firecracker.PlanFor(m)
 			return plan, plan.Findings
 		},
 		inspect: func(image *driverv1.Image) *driverv1.Findings { return store.Inspect(image, false) },
@@ -124,7 +134,7 @@ func (d realDriver) base(kind string) string { return cmp.Or(d.bases[kind], base
 
 // passesOver says that a path is within another hypervisor's section.
 func (d realDriver) passesOver(path string) bool {
-	if d.name == api.ProviderTypeQEMU && strings.HasSuffix(path, ".libvirt.networkName") {
+	if d.name.RunsOnItsHost() && strings.HasSuffix(path, ".libvirt.networkName") {
 		return true
 	}
 	return slices.ContainsFunc(strings.Split(path, "."), func(name string) bool {

@@ -162,7 +162,7 @@ func connect(on api.ProviderType, kind string, vm *api.VirtualMachine, attachmen
 	if kind == "IPPool" || kind == "VMNetworkAttachment" {
 		vm.Spec.Networks = []api.VMNetworkRef{{Name: "nic", NetworkRef: &api.ObjectRef{Name: "one"}}}
 	}
-	if kind == "VMNetworkAttachment" && on != api.ProviderTypeQEMU && on != api.ProviderTypeLibvirt && attachment.Spec.IPAllocation == nil {
+	if kind == "VMNetworkAttachment" && !on.RunsOnItsHost() && on != api.ProviderTypeLibvirt && attachment.Spec.IPAllocation == nil {
 		// The subnets of a network that Drover does not make matter to a fixed address alone.
 		vm.Spec.Networks[0].IPAddress = "192.0.2.5"
 	}

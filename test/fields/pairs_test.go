@@ -51,13 +51,14 @@ func (d realDriver) reaches(to realDriver, mode string) bool {
 	if mode == api.MigrationLive {
 		return d.name == to.name && (d.has(driverv1.Capability_CAPABILITY_LIVE_HOSTS) || d.has(driverv1.Capability_CAPABILITY_LIVE_PROVIDERS))
 	}
-	return d.has(driverv1.Capability_CAPABILITY_DISKS) && to.has(driverv1.Capability_CAPABILITY_DISKS) && (mode == api.MigrationCold || hypervisors[d.name].tracks)
+	return mode == api.MigrationCold || hypervisors[d.name].tracks
 }
 
 func TestThePageOnMigrationHasEveryPair(t *testing.T) {
 	tests, text := allTests(t), "| From | To | Cold | Warm | Live |\n|---|---|---|---|---|\n"
-	for _, from := range realDrivers {
-		for _, to := range realDrivers {
+	movers := slices.DeleteFunc(slices.Clone(realDrivers), func(d realDriver) bool { return !d.has(driverv1.Capability_CAPABILITY_DISKS) })
+	for _, from := range movers {
+		for _, to := range movers {
 			a, b := hypervisors[from.name], hypervisors[to.name]
 			cells := []string{a.title, b.title}
 			for _, mode := range []string{api.MigrationCold, api.MigrationWarm, api.MigrationLive} {

@@ -98,7 +98,7 @@ func QEMUs(t testing.TB, dir string) []int { return workingIn(t, dir, "/vms/") }
 func Netds(t testing.TB, dir string) []int { return workingIn(t, dir, "/local/network") }
 
 // Sandboxes is both for those of sandboxes.
-func Sandboxes(t testing.TB, dir string) []int { return workingIn(t, dir, "/sandboxes/net") }
+func Sandboxes(t testing.TB, dir string) []int { return workingIn(t, dir, "/sandboxes/") }
 
 func workingIn(t testing.TB, dir, part string) (pids []int) {
 	t.Helper()

@@ -119,3 +119,17 @@ func TestAGuestBootsOnEmulatedDevices(t *testing.T) {
 	s.Do("migrate", "web-kvm", "--to", "local", "--name", "back", "--devices", "Emulated", "--timeout", "15m")
 	check.Contains(t, s.Feed("cat /root/file; lsblk -dno TRAN /dev/sda; ls -l /sys/class/net/e*/device/driver", "shell", "back", "--timeout", "15m"), "precious", "sata", "e1000e")
 }
+
+func TestACloudImageRunsOnFirecrackersSimulator(t *testing.T) {
+	if !host.InNamespace(t) {
+		return
+	}
+	t.Setenv("PATH", testenv.Firecracker(t)+":"+os.Getenv("PATH"))
+	s := withDebian(t)
+	s.Do("provider", "add", "micro", "--type", "firecracker")
+	s.Do("launch", "web", "--provider", "micro", "--image", "debian", "--memory", "1G", "--disk", "3G", "--timeout", "10m")
+	check.Equal(t, s.Do("exec", "web", "--", "sh", "-c", "cloud-init status --wait | tail -n1; hostname; echo precious >/root/file"), "status: done\nweb\n")
+	s.Do("restart", "web", "--timeout", "10m")
+	check.Equal(t, s.Feed("cat /root/file; journalctl -b -1 | grep -c 'Reached target.*System Reboot'", "shell", "web"), "precious\n1\n")
+	s.Do("delete", "web")
+}

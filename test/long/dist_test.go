@@ -74,7 +74,7 @@ func TestTheChartTakesEachValueAndNoOther(t *testing.T) {
 }
 
 // startNode returns the path of the administrator's kubeconfig.
-func startNode(t *testing.T, image string) string {
+func startNode(t *testing.T, images ...string) string {
 	if !bytes.Contains(check.Must(os.ReadFile("/proc/self/cgroup"))(t), []byte(":pids:")) {
 		t.Skip("needs a host with cgroup v1, where a kubelet can run beside another service manager")
 	}
@@ -86,7 +86,7 @@ func startNode(t *testing.T, image string) string {
 			t.Log(run(t, dir, nil, "sh", "-c", "tail -n 5 *.log | cut -c-400"))
 		}
 	})
-	cmd := exec.Command(script[0], append(script[1:], image)...)
+	cmd := exec.Command(script[0], append(script[1:], images...)...)
 	cmd.Dir = dir
 	node := testenv.Start(t, cmd)
 	t.Cleanup(func() {
@@ -174,4 +174,28 @@ func TestTheChartOnARealNode(t *testing.T) {
 	kubectl("delete", "--timeout=2m", "vm/web", "provider/vc")
 	check.Equal(t, v.Operator(t).Hardware(id), "")
 	check.Equal(t, kubectl("get", "deployments,services,secrets", "-l", "drover.dev/driver", "-o", "name"), "")
+}
+
+func TestSandboxesOnARealNode(t *testing.T) {
+	if !host.InNamespace(t) {
+		return
+	}
+	file, s := dist(t), testenv.NewStandalone(t, t.TempDir())
+	s.Env = append(s.Env, "KUBECONFIG="+startNode(t, file(".oci.tar"), file(".sandboxes-oci.tar")))
+	kubectl := check.Must(testenv.Build("bin/test/kubectl"))(t)
+	defer func() {
+		if t.Failed() {
+			t.Log(run(t, "", s.Env, "sh", "-c", `"$0" -n drover get pods; "$0" -n drover logs --tail=20 ds/drover-sandboxes || true`, kubectl))
+		}
+	}()
+	run(t, "", s.Env, tool("conda/bin/helm"), "-n", "drover", "--create-namespace", "--wait", "--timeout=3m", "install", "drover", file(".tgz"),
+		"--set", "sandboxes.enabled=true,sandboxes.hostPath="+t.TempDir())
+	check.Eventually(t, "the node's Pod", func() (bool, any) {
+		names := run(t, "", s.Env, kubectl, "get", "nodeinventories", "-o", "name")
+		return names != "", names
+	})
+	check.Equal(t, s.Do("-n", "default", "sandbox", "run", "--", "echo", "hello"), "hello\n")
+	s.Do("-n", "default", "pool", "create", "warm")
+	name := strings.TrimSpace(s.Do("-n", "default", "sandbox", "create", "--pool", "warm"))
+	check.Equal(t, s.Do("-n", "default", "sandbox", "exec", name, "--", "hostname"), name+"\n")
 }

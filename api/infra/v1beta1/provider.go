@@ -37,7 +37,7 @@ type ProviderList struct {
 // +kubebuilder:validation:XValidation:rule="self.type == oldSelf.type",message="type cannot change; create another Provider"
 // +kubebuilder:validation:XValidation:rule="self.type in ['qemu', 'firecracker', 'kubevirt', 'libvirt'] || has(self.endpoint)",message="this type of Provider needs an endpoint"
 // +kubebuilder:validation:XValidation:rule="!has(self.remote) || !has(self.runtime)",message="give one of remote and runtime"
-// +kubebuilder:validation:XValidation:rule="self.type != 'qemu' || has(self.remote) == has(oldSelf.remote)",message="a qemu Provider's VMs are on one host; create another Provider"
+// +kubebuilder:validation:XValidation:rule="!(self.type in ['qemu', 'firecracker']) || has(self.remote) == has(oldSelf.remote)",message="this Provider's VMs are on one host; create another Provider"
 type ProviderSpec struct {
 	// Which driver serves this Provider.
 	Type ProviderType `json:"type"`
@@ -398,3 +398,8 @@ const (
 	AcceleratorKVM       Accelerator = "KVM"
 	AcceleratorEmulation Accelerator = "Emulation"
 )
+
+// RunsOnItsHost says that the VMs of such a Provider are processes where its driver runs.
+func (t ProviderType) RunsOnItsHost() bool {
+	return t == ProviderTypeQEMU || t == ProviderTypeFirecracker
+}

@@ -19,7 +19,7 @@ spec:
       priorityClassName: {{ quote $.Values.priorityClassName }}
       containers:
         - name: node
-          image: {{ required "sandboxes.image must name an image with QEMU; see docs/sandboxes.md" $.Values.sandboxes.image | quote }}
+          image: {{ default (printf "%s-sandboxes:%s" $.Values.image.repository (default $.Chart.AppVersion $.Values.image.tag)) .image | quote }}
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           args:
             - sandbox

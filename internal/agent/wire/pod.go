@@ -14,7 +14,12 @@ const (
 	PathExec    = "/v1/exec"
 	PathPort    = "/v1/port"
 	PathLog     = "/v1/log"
+	PathClock   = "/v1/clock"
 )
+
+// MachineRole is the kernel argument for a guest that runs its first drive's own operating system. It serves only
+// PathStatus, PathClock, PathExec and PathPort.
+const MachineRole = "drover_role=machine"
 
 // RuntimePort is where the SDKs look for the runtime API. The agent answers there unless a container does.
 const RuntimePort = 8888
@@ -140,6 +145,8 @@ type Status struct {
 	Finished bool   `json:"finished,omitempty"`
 	Failed   bool   `json:"failed,omitempty"`
 	Message  string `json:"message,omitempty"`
+	// Addresses has a line for each of a machine's: the MAC, a space and the address.
+	Addresses string `json:"addresses,omitempty"`
 }
 
 // Underway ends the Message of a Pod that is on its way, while nothing is amiss.

@@ -58,7 +58,7 @@ func (r *Runner) WhyNot(ctx context.Context, provider *api.Provider) string {
 	switch {
 	case r.Image == "":
 		return "the driver runs in the manager's process"
-	case provider.Spec.Type == api.ProviderTypeQEMU:
+	case provider.Spec.Type.RunsOnItsHost():
 		return "VMs would end with the Pod"
 	case adoption.IsObserved(provider):
 		return "the driver runs in the manager's process until the Provider is accepted"

@@ -88,7 +88,7 @@ func (p *Pool) opener(provider *api.Provider) (driver.Opener, error) {
 
 // curable keeps Refusals for a Provider that can have no VM. Another may have many, which a correction brings back.
 func curable(provider *api.Provider, refusals machine.Refusals) error {
-	if len(refusals) == 0 || provider.Spec.Type == api.ProviderTypeQEMU && provider.Spec.Endpoint == "" {
+	if len(refusals) == 0 || provider.Spec.Type.RunsOnItsHost() && provider.Spec.Endpoint == "" {
 		return refusals.Err()
 	}
 	return driver.Errorf(driver.ErrInvalid, "%s", refusals.Error())
@@ -197,7 +197,7 @@ func (p *Pool) Judge(ctx context.Context, provider *api.Provider, resolved machi
 	}
 	findings, err := session.Check(ctx, resolved.Machine)
 	hints = slices.Concat(resolved.Hints, resolved.Explain(findings.GetHints()))
-	if refusals := resolved.Explain(findings.GetRefusals()); len(refusals) > 0 && provider.Spec.Type == api.ProviderTypeQEMU {
+	if refusals := resolved.Explain(findings.GetRefusals()); len(refusals) > 0 && provider.Spec.Type.RunsOnItsHost() {
 		return hints, refusals
 	} else if len(refusals) > 0 {
 		outcome := status.Of(refusals)

@@ -31,7 +31,7 @@ func SecretsOf(provider *api.Provider) (keys []client.ObjectKey) {
 
 // logsIn says that a Provider's login comes from Secrets.
 func logsIn(provider *api.Provider) bool {
-	return provider.Spec.Type != api.ProviderTypeQEMU && provider.Spec.Remote == nil
+	return !provider.Spec.Type.RunsOnItsHost() && provider.Spec.Remote == nil
 }
 
 func enrolmentOf(provider *api.Provider) (key client.ObjectKey) {

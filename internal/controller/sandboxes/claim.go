@@ -74,6 +74,9 @@ func (f *Fleet) reconcileClaim(ctx context.Context, request reconcile.Request) (
 			outcome = &status.NotReady{Reason: reasonError, Message: err.Error(), After: lookAgainAfter}
 		}
 		summarize(conditions, outcome)
+	} else if len(c.next.Conditions) == 0 {
+		// Its Sandbox is about to have something to tell, and a write before that would only delay it.
+		c.next = c.claim.Status
 	}
 	result, err := status.Finish(ctx, f.client, c.claim, &c.claim.Status, c.next, outcome)
 	if left, ends := c.left(); ends && err == nil {

@@ -226,7 +226,7 @@ func runsAGuest(r *Rig) {
 
 	if !r.hypervisor.SimulatedGuest {
 		streams(r, m)
-		if id := booted.GetDetails()[driver.DetailSystemUUID]; r.Can(driverv1.Capability_CAPABILITY_GUEST) {
+		if id := booted.GetDetails()[driver.DetailSystemUUID]; r.Can(driverv1.Capability_CAPABILITY_GUEST) && !r.hypervisor.NoFirmware {
 			check.Equal(r, r.Shell(m, "cat /sys/class/dmi/id/product_uuid"), id)
 		}
 	}
@@ -247,6 +247,7 @@ func leases(r *Rig) {
 	m := r.Machine("a", "vm")
 	join(m, "192.0.2.2")
 	nic := m.GetNics()[0]
+	nic.Network.HostAccess = nic.GetNetwork().GetHostAccess() || r.hypervisor.HomeNetworks
 	if name := r.hypervisor.Network; name != "" {
 		nic.Network.Existing, nic.Network.Gateways = name, nil
 	}

@@ -2,6 +2,7 @@ package drivertest
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -33,6 +34,8 @@ type contents map[string][]byte
 // hasData says whether disks can be read and written. Where they cannot, the methods that would do so do nothing.
 func (r *Rig) hasData() bool { return r.hypervisor.DiskFile != nil }
 
+func (r *Rig) format() string { return cmp.Or(r.hypervisor.DiskFormat, "qcow2") }
+
 func (r *Rig) fileOf(m *driverv1.Machine, disk *driverv1.Volume) string {
 	r.Helper()
 	state := r.State(m)
@@ -50,7 +53,7 @@ func (r *Rig) fill(m *driverv1.Machine, disk *driverv1.Volume, value byte, offse
 	if value == 0 {
 		how = "-z"
 	}
-	check.Must(qemuIO.Run(r.Context(), "", "-f", "qcow2", "-t", "unsafe", "-c", fmt.Sprint("write ", how, " ", offset, " ", length), r.fileOf(m, disk)))(r)
+	check.Must(qemuIO.Run(r.Context(), "", "-f", r.format(), "-t", "unsafe", "-c", fmt.Sprint("write ", how, " ", offset, " ", length), r.fileOf(m, disk)))(r)
 }
 
 // scribble changes each of m's disks, partly over the last scribble, and returns what they then hold.
@@ -79,7 +82,7 @@ func (r *Rig) readDisk(m *driverv1.Machine, disk *driverv1.Volume) []byte {
 	r.Helper()
 	raw := filepath.Join(r.TempDir(), "raw")
 	defer os.Remove(raw)
-	check.Must(qemuImg.Run(r.Context(), "", "convert", "-f", "qcow2", "-O", "raw", r.fileOf(m, disk), raw))(r)
+	check.Must(qemuImg.Run(r.Context(), "", "convert", "-f", r.format(), "-O", "raw", r.fileOf(m, disk), raw))(r)
 	return check.Must(os.ReadFile(raw))(r)
 }
 
@@ -125,7 +128,7 @@ func (r *Rig) layers(m *driverv1.Machine) (all []layer) {
 	}
 	for _, disk := range m.GetDisks() {
 		var chain []layer
-		out := check.Must(qemuImg.Run(r.Context(), "", "info", "--backing-chain", "--output=json", "-f", "qcow2", r.fileOf(m, disk)))(r)
+		out := check.Must(qemuImg.Run(r.Context(), "", "info", "--backing-chain", "--output=json", "-f", r.format(), r.fileOf(m, disk)))(r)
 		check.OK(r, json.Unmarshal(out, &chain))
 		all = append(all, chain...)
 	}

@@ -30,15 +30,21 @@ type Hypervisor struct {
 	Link *host.Relay
 	// SimulatedGuest says that a guest reports itself ready, has an address and shuts down, but runs no programs.
 	SimulatedGuest bool
+	// NoFirmware says that a kernel is started directly, and so finds no SMBIOS.
+	NoFirmware bool
 	// Network is one that the hypervisor has, if its driver makes none.
 	Network string
+	// HomeNetworks says that only a network of the home namespace can be used.
+	HomeNetworks bool
 	// Remote says that the test's host has no way to the ports of guests.
 	Remote bool
 	// FixedNames says that a VM's name is a DNS label, and is never changed.
 	FixedNames bool
-	// DiskFile gives the qcow2 file that a VM which is off would write a volume's data to, so that a test can read and
+	// DiskFile gives the file that a VM which is off would write a volume's data to, so that a test can read and
 	// write the disk with qemu-img and qemu-io. It is nil where disks hold no data.
 	DiskFile func(state *driverv1.State, volumeID string) string
+	// DiskFormat is that file's, if it is not qcow2.
+	DiskFormat string
 	// Hold keeps each snapshot and clone that begins from then on half done, until it is called with false. It is nil
 	// where work cannot be held.
 	Hold func(held bool)

@@ -38,7 +38,7 @@ func Inspect(config driver.Config, m *driverv1.Machine) driver.Checker {
 	c.profile(m.GetProfile())
 	c.disks(m)
 	c.drives(m.GetCdroms())
-	c.nics(m.GetNics())
+	InspectNICs(c.Checker, m.GetNics())
 	c.hostDevices(config, m)
 	c.HintIf(m.GetTuning().GetLatencySensitivity() != "", "tuning.latency_sensitivity", nothingToTweak)
 	c.HintIf(m.GetTuning().GetHyperThreading() != "", "tuning.hyper_threading", nothingToTweak)
@@ -127,7 +127,8 @@ func (c checker) hostDevices(config driver.Config, m *driverv1.Machine) {
 	c.HintIf(m.GetGpus().GetMemoryMib() > 0 && VirtualGPUs(m) == 0, "gpus.memory_mib", "a GPU of the host is passed whole, with the memory that it has")
 }
 
-func (c checker) nics(nics []*driverv1.Nic) {
+// InspectNICs judges their names and MACs.
+func InspectNICs(c driver.Checker, nics []*driverv1.Nic) {
 	for i, nic := range nics {
 		field := fmt.Sprintf("nics[%d]", i)
 		mac, err := net.ParseMAC(nic.GetMac())

@@ -15,11 +15,6 @@ import (
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
-const (
-	firstUserPort = 1024
-	onlyAtHome    = "only a VM in the home namespace may"
-)
-
 // Check implements driver.Driver.
 func (d *Driver) Check(ctx context.Context, m *driverv1.Machine) (*driverv1.Findings, error) {
 	r := &record{Machine: storedMachine{m}}

@@ -3,6 +3,7 @@ package qemu
 import (
 	"fmt"
 
+	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/hardware"
 	"github.com/drover-vm/drover/internal/hostnet"
 	"github.com/drover-vm/drover/internal/hostnet/port"
@@ -11,22 +12,10 @@ import (
 
 func (c checker) nics(m *driverv1.Machine) {
 	seen := map[string]bool{}
-	again := func(key string) bool {
-		defer func() { seen[key] = true }()
-		return seen[key]
-	}
 	for i, nic := range m.GetNics() {
 		field := fmt.Sprintf("nics[%d]", i)
 		c.card(field, m, nic)
-		for j, f := range nic.GetForwards() {
-			field, host := fmt.Sprintf("%s.forwards[%d]", field, j), hostAddress(f)
-			c.RefuseIf(!host.IsValid() || !validPort(f.GetGuestPort()), field, "a forward needs an IPv4 address and two ports")
-			c.RefuseIf(again(network(f)+"/"+host.String()), field+".host_port", "the VM forwards this port twice")
-			if !m.GetHostAccess() && host.IsValid() {
-				c.RefuseIf(f.GetHostIp() != "127.0.0.1", field+".host_ip", "%s listen beyond 127.0.0.1", onlyAtHome)
-				c.RefuseIf(host.Port() < firstUserPort, field+".host_port", "%s take a port below %d", onlyAtHome, firstUserPort)
-			}
-		}
+		hardware.InspectForwards(c.Checker, field, m, nic, seen)
 	}
 }
 
@@ -37,19 +26,12 @@ func (c checker) card(field string, m *driverv1.Machine, nic *driverv1.Nic) {
 		return
 	}
 	findings := hostnet.Inspect(p)
-	c.Refusals, c.Hints = append(c.Refusals, within(field, findings.GetRefusals())...), append(c.Hints, within(field, findings.GetHints())...)
+	c.Refusals, c.Hints = append(c.Refusals, driver.Within(field, findings.GetRefusals())...), append(c.Hints, driver.Within(field, findings.GetHints())...)
 	c.RefuseIf(nicModel(m, nic) == "", field+".model", "QEMU has no such NIC")
 	c.RefuseIf(nic.GetNetwork() == nil && nic.GetPolicy() != nil, field+".policy", "only a named network has one")
 	c.RefuseIf(nic.GetFilter() != nil, field+".filter", "only libvirt has named filters; use spec.security.firewall")
 	hardware.InspectTuning(c.Checker, field, tuning, virtio)
 	c.HintIf(tuning.GetQueues() > 1 && p.Nic.GetTuning().GetQueues() == 0, field+".tuning.queues", "only a virtio NIC on a network of the host's kernel has more than one")
-}
-
-func within(field string, findings []*driverv1.Finding) []*driverv1.Finding {
-	for _, finding := range findings {
-		finding.Field = field + "." + finding.GetField()
-	}
-	return findings
 }
 
 // checkNetworks finds what this host lacks.
@@ -59,7 +41,7 @@ func (d *Driver) checkNetworks(c checker, m *driverv1.Machine) {
 		if d.options.RestrictNetwork && (p.Network().GetType() != port.Isolated || p.Network().GetTunnel() != nil) {
 			c.RefuseIf(true, field+".network.type", "Drover runs with --restrict-network, which leaves guests no way out; use a nat or isolated network without encryption")
 		} else {
-			c.Refusals = append(c.Refusals, within(field, d.network.Check(p))...)
+			c.Refusals = append(c.Refusals, driver.Within(field, d.network.Check(p))...)
 		}
 	}
 }

@@ -29,11 +29,11 @@ const victimName = "drover-victim"
 
 // errand is one call to a driver.
 type errand struct {
-	Owner    storedMessage[*driverv1.Owner]        `json:",omitzero"`
-	Snapshot storedMessage[*driverv1.SnapshotSpec] `json:",omitzero"`
-	Revert   storedMessage[*driverv1.RevertSpec]   `json:",omitzero"`
-	Clone    storedMessage[*driverv1.CloneSpec]    `json:",omitzero"`
-	Move     storedMessage[*driverv1.MoveRequest]  `json:",omitzero"`
+	Owner    driver.Stored[*driverv1.Owner]        `json:",omitzero"`
+	Snapshot driver.Stored[*driverv1.SnapshotSpec] `json:",omitzero"`
+	Revert   driver.Stored[*driverv1.RevertSpec]   `json:",omitzero"`
+	Clone    driver.Stored[*driverv1.CloneSpec]    `json:",omitzero"`
+	Move     driver.Stored[*driverv1.MoveRequest]  `json:",omitzero"`
 	Drop     string
 }
 

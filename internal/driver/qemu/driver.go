@@ -56,7 +56,7 @@ type Driver struct {
 	turns     driver.Turns
 	jobs      *driver.Jobs
 	host      hostProbe
-	cpu       cpuMeter
+	cpu       hardware.Load
 	devices   hardware.Book
 	addresses addressBook
 	network   *hostnet.Host

@@ -19,6 +19,7 @@ import (
 	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/drivertest"
+	"github.com/drover-vm/drover/internal/driver/seriallog"
 	"github.com/drover-vm/drover/internal/hostnet/netd"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
@@ -262,13 +263,13 @@ func TestTheSerialLogIsBounded(t *testing.T) {
 	l := newLab(t)
 	m := l.Machine("a", "vm")
 	path := filepath.Join(l.dir, "vms", l.Create(m).GetId(), serialLog)
-	check.OK(t, os.WriteFile(path, []byte(strings.Repeat("x", 3*keptLogBytes)+"end"), 0o600))
+	check.OK(t, os.WriteFile(path, []byte(strings.Repeat("x", 3*seriallog.KeptBytes)+"end"), 0o600))
 	l.clock.Step(roundInterval)
 	check.Eventually(t, "the trim", func() (bool, any) {
 		blocks := check.Must(os.Stat(path))(t).Sys().(*syscall.Stat_t).Blocks
-		return blocks*512 < 2*keptLogBytes, blocks
+		return blocks*512 < 2*seriallog.KeptBytes, blocks
 	})
 	var kept strings.Builder
 	check.OK(t, l.Driver.(*Driver).Log(t.Context(), m.GetOwner(), false, &kept))
-	check.That(t, kept.String() == strings.Repeat("x", keptLogBytes-3)+"end", "the log is not its own end")
+	check.That(t, kept.String() == strings.Repeat("x", seriallog.KeptBytes-3)+"end", "the log is not its own end")
 }

@@ -43,7 +43,7 @@ type offer struct {
 	Format      int                               `json:"format"`
 	Memory      savedMemory                       `json:"memory"`
 	MachineType string                            `json:"machineType"`
-	Firmware    storedMessage[*driverv1.Firmware] `json:"firmware"`
+	Firmware    driver.Stored[*driverv1.Firmware] `json:"firmware"`
 	// Sizes has each disk's, by its name.
 	Sizes    map[string]uint64 `json:"sizes"`
 	Features []cpuFeatures     `json:"features"`

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-vm/drover/internal/disk"
@@ -23,7 +22,7 @@ type history struct {
 	Snapshots  []snapshot                         `json:"snapshots,omitempty"`
 	Current    string                             `json:"current,omitempty"`
 	LastRevert string                             `json:"lastRevert,omitempty"`
-	Clone      storedMessage[*driverv1.CloneInfo] `json:"clone,omitzero"`
+	Clone      driver.Stored[*driverv1.CloneInfo] `json:"clone,omitzero"`
 	// Lent says that the VM has been cloned, so another's deletion may leave it layers to merge.
 	Lent bool `json:"lent,omitempty"`
 
@@ -39,7 +38,7 @@ type history struct {
 }
 
 type snapshot struct {
-	Info storedMessage[*driverv1.Snapshot] `json:"info"`
+	Info driver.Stored[*driverv1.Snapshot] `json:"info"`
 	// Layers gives each volume's layer.
 	Layers map[string]string `json:"layers"`
 	// Discs are the images that its saved memory has in CD drives.
@@ -56,15 +55,6 @@ func (s snapshot) hasMemory() bool {
 func (s *snapshot) edit() *driverv1.Snapshot {
 	s.Info.Message = proto.CloneOf(s.Info.Message)
 	return s.Info.Message
-}
-
-type storedMessage[M proto.Message] struct{ Message M }
-
-func (s storedMessage[M]) MarshalJSON() ([]byte, error) { return protojson.Marshal(s.Message) }
-
-func (s *storedMessage[M]) UnmarshalJSON(data []byte) error {
-	s.Message = s.Message.ProtoReflect().New().Interface().(M)
-	return protojson.Unmarshal(data, s.Message)
 }
 
 func (h history) snapshot(id string) (snapshot, error) {

@@ -8,8 +8,6 @@ import (
 	"runtime"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/hardware"
@@ -103,7 +101,7 @@ func (d *Driver) Describe(ctx context.Context) (*driverv1.Info, error) {
 	if err != nil {
 		return nil, err
 	}
-	memory, err := hostMemoryMiB()
+	memory, err := hardware.HostMemoryMiB()
 	if err != nil {
 		return nil, err
 	}
@@ -111,17 +109,11 @@ func (d *Driver) Describe(ctx context.Context) (*driverv1.Info, error) {
 	if h.kvm {
 		accelerator = driverv1.Accelerator_ACCELERATOR_KVM
 	}
-	info := &driverv1.Info{Version: h.version, Capabilities: Capabilities(), Usage: d.usage()}
+	info := &driverv1.Info{Version: h.version, Capabilities: Capabilities(), Usage: d.cpu.Usage(d.dir)}
 	info.Datastores = []*driverv1.Datastore{{Name: datastore, Bytes: info.GetUsage().GetStorageBytes()}}
 	hardware.OnlyHost(info, &driverv1.Host{
 		Name: d.hostName, Cpus: uint32(runtime.NumCPU()), MemoryMib: memory, Accelerator: accelerator, AcceleratorCause: h.noKVM,
-		Networks: bridges(), Features: h.offer().Features(d.config),
+		Networks: hardware.Bridges(), Features: h.offer().Features(d.config),
 	}, datastore)
 	return info, nil
-}
-
-func hostMemoryMiB() (uint64, error) {
-	var info unix.Sysinfo_t
-	err := unix.Sysinfo(&info)
-	return info.Totalram * uint64(info.Unit) >> 20, err
 }

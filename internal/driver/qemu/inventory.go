@@ -1,14 +1,9 @@
 package qemu
 
 import (
-	"os"
-	"path/filepath"
-	"strings"
-
 	"github.com/prometheus/procfs"
 
 	"github.com/drover-vm/drover/internal/driver/hardware"
-	"github.com/drover-vm/drover/internal/hostnet/port"
 )
 
 // datastore is the name of the Provider's directory, its only one.
@@ -25,16 +20,4 @@ func (h *installation) offer() hardware.Offer {
 		}
 	}
 	return offer
-}
-
-// bridges are those of the host that Drover did not make.
-func bridges() (names []string) {
-	found, _ := filepath.Glob("/sys/class/net/*/bridge")
-	for _, path := range found {
-		link := filepath.Dir(path)
-		if alias, _ := os.ReadFile(filepath.Join(link, "ifalias")); !strings.HasPrefix(string(alias), port.LinkAlias) {
-			names = append(names, filepath.Base(link))
-		}
-	}
-	return names
 }

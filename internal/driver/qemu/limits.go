@@ -3,31 +3,12 @@ package qemu
 import (
 	"errors"
 	"fmt"
-	"os"
-	"regexp"
-	"strconv"
-	"strings"
 
 	"github.com/drover-vm/drover/internal/cgroup"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/hardware"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
-
-var cpuinfoClock = regexp.MustCompile(`(?m)^cpu MHz\s*: ([1-9][\d.]*)`)
-
-// hostMHz is what one of the host's processors counts for. The present clock, which drifts, serves where there is no other.
-func hostMHz() (float64, error) {
-	if text, err := os.ReadFile("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq"); err == nil {
-		kHz, err := strconv.ParseFloat(strings.TrimSpace(string(text)), 64)
-		return kHz / 1000, err
-	}
-	text, err := os.ReadFile("/proc/cpuinfo")
-	if match := cpuinfoClock.FindSubmatch(text); match != nil {
-		return strconv.ParseFloat(string(match[1]), 64)
-	}
-	return 0, errors.Join(errors.New("the host does not tell its clock rate"), err)
-}
 
 func cgroupLimits(wanted *driverv1.Limits, kvm bool, mhz float64) cgroup.Limits {
 	limits := cgroup.Limits{
@@ -47,7 +28,7 @@ func confine(pid int, m *driverv1.Machine, kvm bool) error {
 	if err != nil && m.GetLimits().GetCpuLimitMhz() == 0 && m.GetLimits().GetMemoryLimitMib() == 0 {
 		return nil
 	}
-	mhz, clockErr := hostMHz()
+	mhz, clockErr := hardware.HostMHz()
 	if err = errors.Join(err, clockErr); err == nil {
 		err = tree.Confine(cgroupName(m.GetOwner()), pid, cgroupLimits(m.GetLimits(), kvm, mhz))
 	}

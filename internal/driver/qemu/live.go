@@ -149,7 +149,7 @@ func (c *liveChange) memory(ctx context.Context) error {
 	if wanted <= now || wanted > c.has.Room.MemoryMiB || (wanted-now)%hardware.MemoryBlockMiB != 0 || len(modules) == hardware.MemorySlots {
 		return nil
 	}
-	if err := admitMemory(c.Machine.Machine); err != nil {
+	if err := hardware.AdmitMemory(c.Machine.Machine); err != nil {
 		return err
 	}
 	id := fmt.Sprint("memory", len(modules))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net/netip"
 	"path"
 	"slices"
 	"strconv"
@@ -13,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/hardware"
 	"github.com/drover-vm/drover/internal/hostnet/netd"
 	"github.com/drover-vm/drover/internal/hostnet/port"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -151,7 +151,7 @@ func (l launch) slirp(netdev object, nic *driverv1.Nic, slot int) {
 	netdev["net"] = fmt.Sprintf("10.0.%d.0/24", 2+slot)
 	var forwards []object
 	for _, f := range nic.GetForwards() {
-		forwards = append(forwards, object{"str": fmt.Sprintf("%s:%s-:%d", network(f), hostAddress(f), f.GetGuestPort())})
+		forwards = append(forwards, object{"str": fmt.Sprintf("%s:%s-:%d", network(f), hardware.HostAddress(f), f.GetGuestPort())})
 	}
 	if len(forwards) > 0 {
 		netdev["hostfwd"] = forwards
@@ -182,17 +182,6 @@ func network(f *driverv1.PortForward) string {
 	}
 	return "tcp"
 }
-
-// hostAddress is invalid if the forward's is.
-func hostAddress(f *driverv1.PortForward) netip.AddrPort {
-	ip, err := netip.ParseAddr(f.GetHostIp())
-	if err != nil || !ip.Is4() || !validPort(f.GetHostPort()) {
-		return netip.AddrPort{}
-	}
-	return netip.AddrPortFrom(ip, uint16(f.GetHostPort()))
-}
-
-func validPort(number uint32) bool { return number > 0 && number < 1<<16 }
 
 func netID(slot int) string { return "net" + strconv.Itoa(slot) }
 

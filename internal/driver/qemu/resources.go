@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/hardware"
 	"github.com/drover-vm/drover/internal/qmp"
 	"github.com/drover-vm/drover/internal/tool"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -35,21 +36,9 @@ func (d *Driver) diskFull() string {
 	return "the disk that holds " + d.dir + " is full; free some space there"
 }
 
-func admitMemory(m *driverv1.Machine) error {
-	total, err := hostMemoryMiB()
-	if err != nil {
-		return err
-	}
-	if m.GetMemoryMib() > total {
-		return driver.Errorf(driver.ErrExhausted,
-			"the VM asks for %d MiB of memory and the host has %d MiB in all; give it less", m.GetMemoryMib(), total)
-	}
-	return nil
-}
-
 // admit returns why the host cannot start m now. QEMU would fail too, but later and less clearly.
 func admit(ctx context.Context, m *driverv1.Machine) error {
-	if err := admitMemory(m); err != nil {
+	if err := hardware.AdmitMemory(m); err != nil {
 		return err
 	}
 	for _, nic := range m.GetNics() {
@@ -67,7 +56,7 @@ func tryPort(ctx context.Context, f *driverv1.PortForward) error {
 		config  net.ListenConfig
 		socket  io.Closer
 		err     error
-		address = hostAddress(f)
+		address = hardware.HostAddress(f)
 	)
 	if network(f) == "udp" {
 		socket, err = config.ListenPacket(ctx, "udp4", address.String())
@@ -80,7 +69,7 @@ func tryPort(ctx context.Context, f *driverv1.PortForward) error {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return driver.Errorf(driver.ErrExhausted, "%s port %s is taken; stop what listens there, or choose another hostPort", network(f), address)
 	case errors.Is(err, syscall.EACCES):
-		return driver.Errorf(driver.ErrInvalid, "this user may not listen on port %d; choose a hostPort from %d up", address.Port(), firstUserPort)
+		return driver.Errorf(driver.ErrInvalid, "this user may not listen on port %d; choose a hostPort from %d up", address.Port(), hardware.FirstUserPort)
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
 		return driver.Errorf(driver.ErrExhausted, "the host does not have the address %s; choose another hostIP", address.Addr())
 	}

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/hardware"
 	"github.com/drover-vm/drover/internal/driver/qemu/watchdog"
 	"github.com/drover-vm/drover/internal/guest"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -25,7 +26,7 @@ func (d *Driver) admitResume(ctx context.Context, b *boot) error {
 	if _, err := d.discs(b.Machine.Machine); err != nil {
 		return err
 	}
-	return errors.Join(admitMemory(b.Machine.Machine), d.addresses.take(b.Machine.Machine))
+	return errors.Join(hardware.AdmitMemory(b.Machine.Machine), d.addresses.take(b.Machine.Machine))
 }
 
 // inherit puts the devices of m where another VM's guest has seen its own, and returns that guest's memory as this VM's.

@@ -1,12 +1,12 @@
 package qemu
 
 import (
-	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
+
+	"github.com/drover-vm/drover/internal/driver/seriallog"
 )
 
 const (
@@ -14,8 +14,6 @@ const (
 	roundInterval = time.Minute
 	// agentsPerRound is the whole budget of an idle Provider for questions to guests, however many there are.
 	agentsPerRound = 16
-	// keptLogBytes is how much of a serial log survives a round.
-	keptLogBytes = 4 << 20
 )
 
 // makeRounds notices files that have gone or come back and addresses that have changed, trims serial logs, and
@@ -34,7 +32,7 @@ func (d *Driver) makeRounds(ticker clock.Ticker) {
 		var running []*instance
 		for _, v := range d.all() {
 			v.observe(nil)
-			trimLog(v.path(serialLog))
+			seriallog.Trim(v.path(serialLog))
 			if run := v.running(); run != nil {
 				running = append(running, run)
 			}
@@ -43,18 +41,5 @@ func (d *Driver) makeRounds(ticker clock.Ticker) {
 			next = (next + 1) % len(running)
 			running[next].lookAgain()
 		}
-	}
-}
-
-// trimLog frees all but the end of a log. A hole keeps offsets as they are, so neither QEMU nor a reader notices.
-// On a file system without holes the log stays whole.
-func trimLog(path string) {
-	f, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
-		return
-	}
-	defer f.Close()
-	if info, err := f.Stat(); err == nil && info.Size() > keptLogBytes {
-		_ = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, info.Size()-keptLogBytes)
 	}
 }

@@ -1,26 +1,23 @@
 package qemu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"net"
 	"os"
 	"time"
 
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/hardware"
+	"github.com/drover-vm/drover/internal/driver/seriallog"
 	"github.com/drover-vm/drover/internal/unixsock"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
-const (
-	// followInterval is how often a followed log is read.
-	followInterval = 100 * time.Millisecond
-	// drainTime is how long a console stays open after its input has ended.
-	drainTime = time.Second
-)
+// drainTime is how long a console stays open after its input has ended.
+const drainTime = time.Second
 
 func (d *Driver) findRunning(owner *driverv1.Owner) (*vm, *instance, error) {
 	v, err := d.find(owner)
@@ -91,37 +88,15 @@ func (d *Driver) Log(ctx context.Context, owner *driverv1.Owner, follow bool, ou
 	if err != nil {
 		return err
 	}
-	for offset := int64(0); ; {
-		if offset, err = copyLog(out, v.path(serialLog), offset); err != nil || !follow {
-			return err
+	var gone error
+	err = seriallog.Follow(ctx, out, v.path(serialLog), 0, func() bool {
+		if follow {
+			_, gone = d.find(owner)
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(followInterval):
-		}
-		if _, err := d.find(owner); errors.Is(err, driver.ErrNotFound) {
-			return nil
-		} else if err != nil {
-			return err
-		}
+		return follow && gone == nil
+	})
+	if errors.Is(gone, driver.ErrNotFound) {
+		return nil
 	}
-}
-
-// copyLog copies what is kept of a log from offset on, and returns where it ended.
-func copyLog(out io.Writer, path string, offset int64) (int64, error) {
-	f, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return offset, nil
-	} else if err != nil {
-		return offset, err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return offset, err
-	}
-	offset = min(max(offset, info.Size()-keptLogBytes), info.Size())
-	n, err := io.Copy(out, io.NewSectionReader(f, offset, info.Size()-offset))
-	return offset + n, err
+	return cmp.Or(err, gone)
 }

@@ -20,7 +20,9 @@ import (
 const (
 	MicroKernel  = "vmlinux"
 	MicroModules = "modules"
-	MicroBusybox = "busybox"
+	// MachineModules are what an operating system may need beyond a container.
+	MachineModules = "more-modules"
+	MicroBusybox   = "busybox"
 )
 
 // Micro returns a directory in cache with what a microVM needs of the same packages, and fills it first if need be.
@@ -30,14 +32,20 @@ func Micro(ctx context.Context, cache string) (string, error) {
 		kernel, err := uncompressed(p.kernel)
 		t.file(MicroKernel, kernel)
 		t.copy(MicroBusybox, p.busybox)
-		modules := &tree{root: dir}
-		err = cmp.Or(err, addModules(modules, "modules", p, map[string]bool{},
-			"virtio_mmio", "virtio_blk", "virtio_net", "virtio_console", "vmw_vsock_virtio_transport", "crc32c_generic", "ext4", "squashfs", "overlay", "isofs"), modules.err)
-		order, orderErr := os.ReadFile(filepath.Join(dir, "modules", "order"))
-		for i, name := range strings.Fields(string(order)) {
-			t.copy(fmt.Sprintf("%s/%02d-%s", MicroModules, i, name), filepath.Join(dir, "modules", name))
+		loaded := map[string]bool{}
+		for _, set := range [][]string{
+			{MicroModules, "virtio_mmio", "virtio_blk", "virtio_net", "virtio_console", "vmw_vsock_virtio_transport", "crc32c_generic", "ext4", "squashfs", "overlay", "isofs"},
+			{MachineModules, "xfs", "vfat", "nls_cp437", "nls_ascii", "nls_iso8859_1", "nls_utf8", "autofs4"},
+		} {
+			modules := &tree{root: dir}
+			err = cmp.Or(err, addModules(modules, set[0], p, loaded, set[1:]...), modules.err)
+			order, orderErr := os.ReadFile(filepath.Join(dir, set[0], "order"))
+			for i, name := range strings.Fields(string(order)) {
+				t.copy(fmt.Sprintf("%s/%02d-%s", set[0], i, name), filepath.Join(dir, set[0], name))
+			}
+			err = cmp.Or(err, orderErr)
 		}
-		return t.root, cmp.Or(err, orderErr, t.err)
+		return t.root, cmp.Or(err, t.err)
 	})
 }
 

@@ -28,7 +28,7 @@ import (
 type Options struct {
 	Dir, TinyCache string
 	Subnet         netip.Prefix
-	// Monitor is firecracker, or else QEMU is used.
+	// Monitor is firecracker or qemu. Otherwise it is the first where this host can run that.
 	Monitor         string
 	RestrictNetwork bool
 }
@@ -82,10 +82,9 @@ func (e *Engine) ready(ctx context.Context) (err error) {
 		return err
 	}
 	var monitor microvm.Monitor
-	if e.Monitor == "firecracker" {
-		monitor, err = microvm.NewFirecracker(ctx)
-	} else {
-		monitor, err = microvm.NewQEMU(ctx, kvm.Probe(ctx, e.scratch) == nil)
+	hasKVM := kvm.Probe(ctx, e.scratch) == nil
+	if monitor, err = microvm.NewFirecracker(ctx); e.Monitor == "qemu" || e.Monitor != "firecracker" && (err != nil || !hasKVM) {
+		monitor, err = microvm.NewQEMU(ctx, hasKVM)
 	}
 	if err = cmp.Or(err, ctx.Err()); err == nil {
 		e.monitor = monitor

@@ -58,14 +58,14 @@ echo '[{"Config": "config.json", "RepoTags": ["localhost/pause:1"], "Layers": ["
 start() { "$@" >"$1.log" 2>&1 & }
 start etcd --data-dir /var/lib/etcd
 start containerd -c containerd.toml
-start kube-apiserver --etcd-servers=http://127.0.0.1:2379 --cert-dir=pki --token-auth-file=tokens --authorization-mode=RBAC \
+start kube-apiserver --allow-privileged --etcd-servers=http://127.0.0.1:2379 --cert-dir=pki --token-auth-file=tokens --authorization-mode=RBAC \
 	--service-account-{key,signing-key}-file=accounts.key --service-account-issuer=test --service-cluster-ip-range=10.96.0.0/24 \
 	--enable-admission-plugins=OwnerReferencesPermissionEnforcement --kubelet-preferred-address-types=InternalIP \
 	--proxy-client-cert-file=proxy.crt --proxy-client-key-file=proxy.key --requestheader-client-ca-file=proxy.crt \
 	--requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group --requestheader-extra-headers-prefix=X-Remote-Extra-
 until curl -fs --noproxy '*' --cacert pki/apiserver.crt -H "Authorization: Bearer $token" https://10.99.0.1:6443/readyz; do sleep 0.3; done
 tar -C pause -c . | ctr -n k8s.io images import -
-ctr -n k8s.io images import "$2"
+for image in "${@:2}"; do ctr -n k8s.io images import "$image"; done
 start kube-controller-manager --kubeconfig=admin --service-account-private-key-file=accounts.key --root-ca-file=pki/apiserver.crt
 start kube-scheduler --kubeconfig=admin
 start kube-proxy --kubeconfig=admin --conntrack-max-per-core=0

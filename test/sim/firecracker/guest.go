@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"regexp"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
@@ -39,7 +40,7 @@ func (s *server) args() []string {
 	info, _ := os.ReadFile("/proc/cpuinfo")
 	rate := regexp.MustCompile(`cpu MHz\s*: (\d+)\.(\d+)`).FindSubmatch(info)
 	args := []string{
-		"-nodefaults", "-no-reboot", "-S", "-display", "none", "-accel", "tcg", "-cpu", "qemu64,+arat", "-machine", "microvm", "-device", "i8042", "-serial", "stdio",
+		"-nodefaults", "-action", "reboot=shutdown,shutdown=pause", "-S", "-display", "none", "-accel", "tcg", "-cpu", "qemu64,+arat", "-machine", "microvm", "-device", "i8042", "-serial", "stdio",
 		"-smp", fmt.Sprint(s.Config["vcpu_count"]), "-m", fmt.Sprint(s.Config["mem_size_mib"]), "-qmp", "unix:qmp,server=on,wait=off",
 		"-chardev", "socket,id=vsock,path=serial,server=on,wait=off", "-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=vsock,name=dev.drover.agent",
 	}
@@ -57,10 +58,10 @@ func (s *server) args() []string {
 	return args
 }
 
-// start ends this process with the guest.
+// start ends this process when the guest reboots. As on Firecracker, one that powers off leaves it running.
 func (s *server) start(incoming string) error {
 	cmd := exec.Command("/usr/bin/qemu-system-x86_64", s.args()...)
-	if cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdout, os.Stderr, (&syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}); incoming != "" {
+	if cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdin, os.Stdout, os.Stderr, (&syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}); incoming != "" {
 		cmd.Args = append(cmd.Args, "-incoming", "defer")
 	}
 	go func() {
@@ -74,7 +75,11 @@ func (s *server) start(incoming string) error {
 	for ; err != nil; conn, err = net.Dial("unix", "qmp") {
 		time.Sleep(5 * time.Millisecond)
 	}
-	s.guest = &guest{qmp.New(conn, func(qmp.Event) {})}
+	s.guest = &guest{qmp.New(conn, func(event qmp.Event) {
+		if event.Name == "SHUTDOWN" && strings.Contains(string(event.Data), "guest-reset") {
+			os.Exit(0)
+		}
+	})}
 	vsock, err := net.Listen("unix", fmt.Sprint(".", s.Vsock["uds_path"]))
 	if err := errors.Join(err, s.guest.run("qmp_capabilities", object{})); err != nil {
 		return err

@@ -93,7 +93,7 @@ func TestRefill(t *testing.T) {
 		var grant sandbox.Grant
 		seconds = timed(func() {
 			wish(1)
-			for err := error(driver.ErrExhausted); errors.Is(err, driver.ErrExhausted); time.Sleep(time.Millisecond) {
+			for err := driver.ErrExhausted; errors.Is(err, driver.ErrExhausted); time.Sleep(time.Millisecond) {
 				grant, err = n.Take("ns", "p", sandbox.Take{}, sandbox.Term{})
 			}
 		})

@@ -141,7 +141,8 @@ func TestLeases(t *testing.T) {
 	defer file.Close()
 	var flushing sync.Mutex
 	byHand := func() {
-		response := check.Must((&http.Client{Transport: node.Transport()}).Get("https://" + node.Address + "/healthz"))(t)
+		response, err := (&http.Client{Transport: node.Transport()}).Get("https://" + node.Address + "/healthz")
+		check.OK(t, err)
 		check.OK(t, errors.Join(check.Err(io.Copy(io.Discard, response.Body)), response.Body.Close()))
 		flushing.Lock()
 		defer flushing.Unlock()

@@ -44,7 +44,7 @@ func (d *Driver) Invite(ctx context.Context, owner *driverv1.Owner) (key []byte,
 			serve(open, func(purpose door.Purpose, conn *tls.Conn) {
 				if socket := doorSockets[purpose]; socket != "" {
 					local := v.dial(socket)
-					defer local.Close()
+					defer func() { _ = local.Close() }()
 					_ = driver.Splice(open, conn, local, local)
 				} else if unused.Stop() {
 					defer shut()

@@ -171,7 +171,7 @@ func (l *leaving) connect(ctx context.Context, end context.CancelCauseFunc) erro
 }
 
 func (l *leaving) carry(ctx context.Context, purpose door.Purpose, local io.ReadWriteCloser) {
-	defer local.Close()
+	defer func() { _ = local.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = local.Close() })()
 	if conn, err := l.key.Dial(ctx, purpose); err == nil {
 		_ = driver.Splice(ctx, conn, local, local)

@@ -90,7 +90,7 @@ func accept(ctx context.Context, listener net.Listener, handle func(Purpose, *tl
 		}
 		conn := accepted.(*tls.Conn)
 		handling.Go(func() {
-			defer conn.Close()
+			defer func() { _ = conn.Close() }()
 			defer context.AfterFunc(ctx, func() { _ = conn.NetConn().Close() })()
 			var purpose [1]byte
 			_ = conn.SetDeadline(time.Now().Add(greetingTime))

@@ -96,7 +96,7 @@ linters:
           deny:
             - {pkg: github.com/drover-vm/drover, desc: every layer may use it}
         machine-is-pure:
-          files: ["**/internal/{machine,memo,placement,rollout,schedule}/*.go"]
+          files: ["**/internal/{fleet,machine,memo,placement,rollout,schedule}/*.go"]
           deny:
             - {pkg: sigs.k8s.io/controller-runtime, desc: machine reads no API server}
             - {pkg: k8s.io/client-go, desc: machine reads no API server}

@@ -20,3 +20,4 @@ data:
         return health
     drover.dev/IPPool: *drover
     drover.dev/DiskClaim: *drover
+    drover.dev/MigrationPlan: *drover

@@ -37,6 +37,10 @@ openssl openssl
 cc gcc
 nc netcat-openbsd
 swtpm_setup swtpm-tools
+virt-v2v-in-place virt-v2v
+virt-customize guestfs-tools
+nbdkit nbdkit
+/vmlinuz linux-image-amd64
 END
 need <<'END'
 qemu-system-x86_64 qemu-system-x86

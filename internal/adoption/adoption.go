@@ -67,7 +67,7 @@ func Describe(provider *api.Provider, found []*driverv1.Found, filter Filter, cl
 		if !filter.takes(f) || slices.ContainsFunc(slices.Concat(claimed[f.GetId()], claimed[f.GetAlias()]), claims) {
 			continue
 		}
-		if why := obstacle(f); why != "" {
+		if why := Obstacle(f); why != "" {
 			plan.Skipped = append(plan.Skipped, fmt.Sprintf("%.100q: %s", f.GetName(), why))
 			continue
 		}
@@ -81,8 +81,11 @@ func Describe(provider *api.Provider, found []*driverv1.Found, filter Filter, cl
 	return plan
 }
 
-// obstacle adds the limits of a VirtualMachine's spec to the driver's word.
-func obstacle(f *driverv1.Found) string {
+// NICName is that of an adopted VM's NIC.
+func NICName(i int) string { return fmt.Sprint("nic", i) }
+
+// Obstacle adds the limits of a VirtualMachine's spec to the driver's word.
+func Obstacle(f *driverv1.Found) string {
 	switch m := f.GetMachine(); {
 	case f.GetObstacle() != "":
 		return f.GetObstacle()
@@ -140,7 +143,7 @@ func (p *Plan) add(provider *api.Provider, name string, f *driverv1.Found) {
 		vm.Spec.Disks = append(vm.Spec.Disks, api.DiskSpec{Name: fmt.Sprint("disk", i+1), SizeGiB: sizeOf(disk), Type: string(diskTypes[disk.GetAllocation()])})
 	}
 	for i, nic := range m.GetNics() {
-		vm.Spec.Networks = append(vm.Spec.Networks, api.VMNetworkRef{Name: fmt.Sprint("nic", i), MACAddress: nic.GetMac(), NetworkRef: p.network(provider, nic)})
+		vm.Spec.Networks = append(vm.Spec.Networks, api.VMNetworkRef{Name: NICName(i), MACAddress: nic.GetMac(), NetworkRef: p.network(provider, nic)})
 	}
 	p.VMs = append(p.VMs, vm)
 }

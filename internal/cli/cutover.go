@@ -41,14 +41,22 @@ func (s *session) askOf(ctx context.Context, migration *api.VMMigration, annotat
 }
 
 func (a *app) cutoverCommand() *cobra.Command {
-	var e editing
-	cmd := &cobra.Command{Use: "cutover MIGRATION|VM", Short: "Stop the source of a warm migration, copy its last changes and start the target", Args: names(1, 1)}
+	var (
+		e editing
+		o steering
+	)
+	cmd := &cobra.Command{Use: "cutover PLAN|MIGRATION|VM", Short: "Stop the sources of a wave or a migration, copy what is left and start the targets", Args: names(1, 1)}
 	cmd.RunE = a.withSession(func(ctx context.Context, s *session, args []string) error {
+		if plan, err := s.findPlan(ctx, args[0]); err != nil {
+			return err
+		} else if o.patience = e.patience; plan != nil || len(o.waves) > 0 {
+			return o.cutPlanOver(ctx, s, args[0])
+		}
 		migration, err := s.migrationOf(ctx, args[0])
 		if err != nil {
 			return err
-		} else if options := migration.Spec.Options; options == nil || options.Mode != api.MigrationWarm || migration.Status.CompletionTime != nil {
-			return fmt.Errorf("the VMMigration %s is not warm, or has ended", migration.Name)
+		} else if options := migration.Spec.Options; options == nil || options.Mode != api.MigrationWarm && options.Cutover == nil || migration.Status.CompletionTime != nil {
+			return fmt.Errorf("the VMMigration %s waits for no cutover", migration.Name)
 		} else if err := s.askOf(ctx, migration, api.AnnotationCutover); err != nil || e.patience.noWait {
 			return err
 		}
@@ -56,6 +64,7 @@ func (a *app) cutoverCommand() *cobra.Command {
 		defer cancel()
 		return s.seeThrough(waiting, migration, e.output)
 	})
+	o.addWavesTo(cmd, "the next that is not held")
 	e.patience.addLongTo(cmd)
 	e.output.addTo(cmd)
 	return cmd
@@ -64,10 +73,23 @@ func (a *app) cutoverCommand() *cobra.Command {
 func (a *app) rollbackCommand() *cobra.Command {
 	var (
 		p   patience
+		o   steering
 		yes bool
 	)
-	cmd := &cobra.Command{Use: "rollback MIGRATION|VM", Short: "Destroy a migration's target, and return to its source", Args: names(1, 1)}
+	cmd := &cobra.Command{Use: "rollback PLAN|MIGRATION|VM", Short: "Destroy the targets of a wave or a migration, and return to the sources", Args: names(1, 1)}
 	cmd.RunE = a.withSession(func(ctx context.Context, s *session, args []string) error {
+		confirm := func() error {
+			answer := map[bool]string{true: "yes"}[yes]
+			if err := a.prompter().ask(ctx, &answer, "Type yes to go on", "--yes", false); err != nil || answer != "yes" {
+				return cmp.Or(err, errors.New("nothing has changed"))
+			}
+			return nil
+		}
+		if plan, err := s.findPlan(ctx, args[0]); err != nil {
+			return err
+		} else if o.patience = p; plan != nil || len(o.waves) > 0 {
+			return o.rollPlanBack(ctx, s, args[0], confirm)
+		}
 		migration, err := s.migrationOf(ctx, args[0])
 		if err != nil {
 			return err
@@ -77,9 +99,8 @@ func (a *app) rollbackCommand() *cobra.Command {
 			return fmt.Errorf("the VMMigration %s has not begun; delete it", migration.Name)
 		} else if status.CommitTime != nil && status.TargetVMRef != nil {
 			fmt.Fprintf(s.err, "warning: this destroys the VM %s, and all that it has written since %s is lost\n", migration.Spec.Target.Name, status.CommitTime.Format(time.RFC3339))
-			answer := map[bool]string{true: "yes"}[yes]
-			if err := a.prompter().ask(ctx, &answer, "Type yes to go on", "--yes", false); err != nil || answer != "yes" {
-				return cmp.Or(err, errors.New("nothing has changed"))
+			if err := confirm(); err != nil {
+				return err
 			}
 		}
 		if err := s.askOf(ctx, migration, api.AnnotationRollback); err != nil || p.noWait {
@@ -94,6 +115,7 @@ func (a *app) rollbackCommand() *cobra.Command {
 		return err
 	})
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	o.addWavesTo(cmd, "none")
 	p.addTo(cmd)
 	return cmd
 }

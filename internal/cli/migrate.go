@@ -56,7 +56,7 @@ func (a *app) migrateCommand() *cobra.Command {
 	flags.BoolVar(&m.dryRun, "dry-run", false, "show what preflight finds, and change nothing")
 	m.patience.addLongTo(cmd)
 	m.output.addTo(cmd)
-	cmd.AddCommand(a.cutoverCommand(), a.rollbackCommand())
+	cmd.AddCommand(a.cutoverCommand(), a.rollbackCommand(), a.planCommand(), a.reportCommand(), a.startPlanCommand(), a.planStatusCommand(), a.pausePlanCommand())
 	return cmd
 }
 

@@ -20,6 +20,7 @@ import (
 
 	agents "github.com/drover-vm/drover/api/agents/v1beta1"
 	ext "github.com/drover-vm/drover/api/agentsext/v1beta1"
+	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	instancetype "github.com/drover-vm/drover/api/instancetype/v1beta1"
 	"github.com/drover-vm/drover/internal/datadir"
@@ -89,7 +90,7 @@ func (a *app) connect() (*session, error) {
 	}
 
 	scheme := runtime.NewScheme()
-	if err := errors.Join(api.AddToScheme(scheme), corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), instancetype.AddToScheme(scheme),
+	if err := errors.Join(api.AddToScheme(scheme), drover.AddToScheme(scheme), corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), instancetype.AddToScheme(scheme),
 		agents.AddToScheme(scheme), ext.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
@@ -98,6 +99,7 @@ func (a *app) connect() (*session, error) {
 	for _, kind := range kinds {
 		mapper.Add(api.GroupVersion.WithKind(kind), meta.RESTScopeNamespace)
 	}
+	mapper.Add(drover.GroupVersion.WithKind("MigrationPlan"), meta.RESTScopeNamespace)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Secret"), meta.RESTScopeNamespace)
 	mapper.Add(appsv1.SchemeGroupVersion.WithKind("ControllerRevision"), meta.RESTScopeNamespace)
 	mapper.Add(instancetype.GroupVersion.WithKind(instancetype.Kind), meta.RESTScopeNamespace)

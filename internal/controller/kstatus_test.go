@@ -37,6 +37,7 @@ func TestKstatusJudgesEveryKind(t *testing.T) {
 		{"VMSnapshot", "vmRef: {name: x}"},
 		{"VMClone", "{source: {imageRef: {name: x}}, target: {name: copy, classRef: {name: x}}}"},
 		{"VMMigration", "{source: {vmRef: {name: x}}, target: {name: moved, providerRef: {name: other}}}"},
+		{"MigrationPlan", "{from: x, to: {name: other}, waves: [], vms: []}"},
 	}
 	// These have no node here. TestSandboxesInACluster sees them become current.
 	sandboxes := [][2]string{

@@ -40,6 +40,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/ippool"
 	"github.com/drover-vm/drover/internal/controller/keyring"
 	"github.com/drover-vm/drover/internal/controller/ledger"
+	"github.com/drover-vm/drover/internal/controller/migrationplan"
 	"github.com/drover-vm/drover/internal/controller/networks"
 	"github.com/drover-vm/drover/internal/controller/nodepool"
 	"github.com/drover-vm/drover/internal/controller/provider"
@@ -57,6 +58,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/vmset"
 	"github.com/drover-vm/drover/internal/controller/vmsnapshot"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/fleet"
 	"github.com/drover-vm/drover/internal/login"
 	"github.com/drover-vm/drover/internal/machine"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -172,6 +174,7 @@ func New(ctx context.Context, cluster *rest.Config, options Options) (*Manager, 
 		vmsnapshot.Setup(mgr, resolver, pool, options.Clock),
 		vmclone.Setup(mgr, resolver, pool, keys, options.Clock),
 		diskclaim.Setup(mgr, pool),
+		migrationplan.Setup(mgr, migrationplan.Options{Resolver: resolver, Pool: pool, Reach: m.Reach, Clock: options.Clock}),
 		vmset.Setup(ctx, mgr, live, resolver, options.Clock),
 		nodepool.Setup(ctx, mgr, resolver, pool, options.LogPath, options.Clock),
 		vmmigration.Setup(ctx, mgr, vmmigration.Options{
@@ -245,6 +248,11 @@ func (m *Manager) Discover(ctx context.Context, key client.ObjectKey, filter ado
 		return adoption.Plan{}, err
 	}
 	return provider.Discover(ctx, refs.Resolver{Reader: m.manager.GetAPIReader(), Home: m.resolver.Home}, m.pool, &host, filter)
+}
+
+// Census describes the VMs of one Provider, and another as their target.
+func (m *Manager) Census(ctx context.Context, from, to client.ObjectKey) (fleet.Census, error) {
+	return migrationplan.Options{Resolver: refs.Resolver{Reader: m.manager.GetAPIReader(), Home: m.resolver.Home}, Pool: m.pool}.Census(ctx, from, to)
 }
 
 // CaughtUp says whether the status of every VM that can be reached tells of its present boot and guest.

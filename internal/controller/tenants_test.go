@@ -48,6 +48,7 @@ func attempts() map[string]string {
 	const theirs = "{name: theirs, namespace: THEIRS}"
 	all := map[string]string{
 		"Provider spec.credentialSecretRef.namespace":         "type: libvirt, endpoint: 'qemu+tcp://host.example.test/system', credentialSecretRef: " + theirs,
+		"MigrationPlan spec.to.namespace":                     "from: own, to: " + theirs + ", vms: [{name: a, id: a}], waves: [{name: a, vms: [a]}]",
 		"VMClone spec.source.imageRef.namespace":              "source: {imageRef: " + theirs + "}, target: {name: NAME, " + class + "}",
 		"VMClone spec.source.templateRef.namespace":           "source: {templateRef: " + theirs + "}, target: {name: NAME, " + class + "}",
 		"VMClone spec.target.namespace":                       source + "target: {name: NAME, namespace: THEIRS, " + class + "}",
@@ -119,13 +120,14 @@ func TestNoReferenceCrossesANamespaceUnasked(t *testing.T) {
 
 	w.await(w.create(w.home, "Provider", "next", "{type: qemu, allHosts: {taints: [{key: a, effect: PreferNoSchedule}]}}"), "Ready")
 	w.await(w.vm(w.tenant, "mine"), "Ready")
+	w.await(w.create(apart, "Provider", "own", "{type: libvirt, endpoint: 'qemu+tcp://host.example.test/system'}"), "Ready")
 	made := map[string]client.Object{}
 	for i, field := range crossings(t) {
 		kind, _, _ := strings.Cut(field, " ")
 		name := fmt.Sprint("attempt-", i, "x")
 		spec := strings.NewReplacer("HOME", w.home, "THEIRS", theirs, "NAME", name).Replace("{" + specs[field] + "}")
 		if _, tried := specs[field]; tried {
-			if made[field] = w.create(map[bool]string{false: w.tenant, true: apart}[kind == "Provider"], kind, name, spec); kind == "VMPlacementPolicy" {
+			if made[field] = w.create(map[bool]string{false: w.tenant, true: apart}[kind == "Provider" || kind == "MigrationPlan"], kind, name, spec); kind == "VMPlacementPolicy" {
 				made[field] = w.vm(w.tenant, name, "placementRef: {name: "+name+"}")
 			}
 		} else if !slices.ContainsFunc(slices.Collect(maps.Keys(untried)), func(part string) bool { return strings.HasPrefix(field, part) || strings.HasSuffix(field, part) }) {

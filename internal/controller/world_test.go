@@ -289,7 +289,7 @@ func (w *world) create(namespace, kind, name, spec string) client.Object {
 	if kind == "DiskClaim" {
 		delete(obj.Object, "spec")
 	}
-	if obj.SetGroupVersionKind(api.GroupVersion.WithKind(kind)); kind == "IPPool" || kind == "DiskClaim" {
+	if obj.SetGroupVersionKind(api.GroupVersion.WithKind(kind)); kind == "IPPool" || kind == "DiskClaim" || kind == "MigrationPlan" {
 		obj.SetGroupVersionKind(drover.GroupVersion.WithKind(kind))
 	}
 	if kind == "Sandbox" {

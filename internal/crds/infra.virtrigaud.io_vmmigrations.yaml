@@ -99,6 +99,47 @@ spec:
               options:
                 description: How to move it.
                 properties:
+                  adaptGuest:
+                    description: Have virt-v2v install virtio drivers and qemu-guest-agent,
+                      and keep the guest's static addresses.
+                    properties:
+                      nics:
+                        description: Those of its NICs that have static addresses.
+                        items:
+                          description: StaticNIC is a NIC whose addresses are set
+                            in its guest.
+                          properties:
+                            addresses:
+                              description: Its addresses, each with its prefix length.
+                              items:
+                                type: string
+                              maxItems: 16
+                              minItems: 1
+                              type: array
+                            dns:
+                              description: Its name servers, likewise.
+                              items:
+                                type: string
+                              maxItems: 8
+                              type: array
+                            gateways:
+                              description: Its default gateways. Only Windows has
+                                to be told.
+                              items:
+                                type: string
+                              maxItems: 2
+                              type: array
+                            mac:
+                              description: Its MAC.
+                              maxLength: 17
+                              type: string
+                          required:
+                          - addresses
+                          - mac
+                          type: object
+                        maxItems: 10
+                        type: array
+                    type: object
                   bandwidthLimit:
                     anyOf:
                     - type: integer
@@ -119,7 +160,7 @@ spec:
                     description: Compress data on the way.
                     type: boolean
                   cutover:
-                    description: When a warm migration switches over.
+                    description: When the source is stopped.
                     properties:
                       at:
                         description: At this time, or after the first round if that
@@ -161,6 +202,18 @@ spec:
                     description: Report the findings, and move nothing until this
                       is false.
                     type: boolean
+                  rehearsalNetworkRef:
+                    description: The VMNetworkAttachment for a rehearsal's copy, which
+                      must lead nowhere. Without one, that has no NICs.
+                    properties:
+                      name:
+                        description: Name of the object.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
                   retryPolicy:
                     description: What follows a failure.
                     properties:
@@ -432,6 +485,10 @@ spec:
                     required:
                     - name
                     type: object
+                  datastore:
+                    description: Its datastore; one that placement chooses if empty.
+                    maxLength: 255
+                    type: string
                   disks:
                     description: Its data disks.
                     items:
@@ -910,6 +967,34 @@ spec:
                     description: Bytes moved so far.
                     format: int64
                     type: integer
+                type: object
+              rehearsal:
+                description: The latest rehearsal.
+                properties:
+                  message:
+                    description: What was seen.
+                    type: string
+                  passed:
+                    description: The copy ran, and passed the checks that were asked
+                      for.
+                    type: boolean
+                  request:
+                    description: The value of the annotation drover.dev/rehearse that
+                      asked for it.
+                    type: string
+                  screenshot:
+                    description: The copy's screen at the end, as a JPEG.
+                    format: byte
+                    type: string
+                  transferRate:
+                    description: Bytes per second that were read from the source for
+                      it.
+                    format: int64
+                    type: integer
+                required:
+                - message
+                - passed
+                - request
                 type: object
               retryCount:
                 description: Attempts after the first.

@@ -20,6 +20,7 @@ type Disks interface {
 	WriteDisk(ctx context.Context, part *driverv1.DiskPart) (DiskWriter, error)
 	// Land returns no IDs while its work goes on.
 	Land(ctx context.Context, disks []*driverv1.DiskRef) (imageIDs []string, _ error)
+	AdaptGuest(ctx context.Context, request *driverv1.AdaptGuestRequest) (*driverv1.AdaptGuestResponse, error)
 	PutFirmware(ctx context.Context, owner *driverv1.Owner, firmware *driverv1.Firmware) error
 	// CopyDisk runs in the driver's process.
 	CopyDisk(ctx context.Context, order *driverv1.CopyOrder, report func(*driverv1.CopyDiskResponse)) error
@@ -53,7 +54,7 @@ func UUIDOf(m *driverv1.Machine) uuid.UUID {
 }
 
 // Emulated says that m's guest may have no virtio drivers.
-func Emulated(m *driverv1.Machine) bool { return m.GetWindows() || m.GetEmulated() }
+func Emulated(m *driverv1.Machine) bool { return m.GetWindows() && !m.GetVirtio() || m.GetEmulated() }
 
 // Portray begins a Portrait with what a VM's last Machine says. describe fills in each disk.
 func Portray(m *driverv1.Machine, disks []*driverv1.Volume, describe func(*driverv1.Volume, *driverv1.SourceDisk) error) (*driverv1.Portrait, error) {

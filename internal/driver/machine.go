@@ -70,7 +70,7 @@ func Inherit(m, old *driverv1.Machine) *driverv1.Machine {
 		return m
 	}
 	m.Windows, m.Placement = old.GetWindows(), old.GetPlacement()
-	m.SystemUuid, m.Emulated, m.Unseeded = old.GetSystemUuid(), old.GetEmulated(), old.GetUnseeded()
+	m.SystemUuid, m.Emulated, m.Virtio, m.Unseeded = old.GetSystemUuid(), old.GetEmulated(), old.GetVirtio(), old.GetUnseeded()
 	for _, disk := range m.GetDisks() {
 		for _, was := range old.GetDisks() {
 			if was.GetId() == disk.GetId() {
@@ -122,5 +122,5 @@ func Sealed(m *driverv1.Machine) *driverv1.Machine {
 
 // TakeAfter gives a clone the kind of devices that its source's guest can drive.
 func TakeAfter(m, source *driverv1.Machine) {
-	m.Windows, m.Emulated = source.GetWindows(), source.GetEmulated()
+	m.Windows, m.Emulated, m.Virtio = source.GetWindows(), source.GetEmulated(), source.GetVirtio()
 }

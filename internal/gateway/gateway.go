@@ -21,6 +21,7 @@ import (
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/adoption"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/fleet"
 	"github.com/drover-vm/drover/internal/login"
 	"github.com/drover-vm/drover/internal/placement"
 )
@@ -63,6 +64,8 @@ type Gateway struct {
 	Reach func(context.Context, types.NamespacedName) (login.Target, error)
 	// Upload gives a VMImage's file to a Provider.
 	Upload func(_ context.Context, image types.NamespacedName, provider string, content io.Reader) error
+	// Census describes the VMs of one Provider, and another as their target.
+	Census func(_ context.Context, from, to types.NamespacedName) (fleet.Census, error)
 	// Discover plans the objects for those VMs of a Provider that have none.
 	Discover func(context.Context, types.NamespacedName, adoption.Filter) (adoption.Plan, error)
 	// Try connects to the hypervisor of a Provider that does not exist yet, and describes it.

@@ -4,13 +4,17 @@ import (
 	"encoding/json"
 	"net/http"
 	"regexp"
+	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/adoption"
+	"github.com/drover-vm/drover/internal/fleet"
 )
 
 const providerResource, discover, trial = "providers", "discovery", "trial"
@@ -19,6 +23,7 @@ const providerResource, discover, trial = "providers", "discovery", "trial"
 const maxTrialBytes = 4 << 20
 
 // DiscoveryPath is where the adoption.Plan for a Provider is served. The parameter match is a pattern for names.
+// With the parameter target, a Provider as namespace/name, it is a fleet.Census instead.
 func DiscoveryPath(namespace, name string) string {
 	return path(namespace, providerResource, name, discover)
 }
@@ -37,6 +42,13 @@ func (g Gateway) discover(w http.ResponseWriter, r *http.Request) error {
 	pattern, err := regexp.Compile(r.URL.Query().Get("match"))
 	if err != nil {
 		return apierrors.NewBadRequest(err.Error())
+	}
+	if namespace, name, given := strings.Cut(r.URL.Query().Get("target"), "/"); given {
+		census, err := g.Census(r.Context(), keyOf(r), types.NamespacedName{Namespace: namespace, Name: name})
+		if census.VMs = slices.DeleteFunc(census.VMs, func(vm fleet.VM) bool { return !pattern.MatchString(vm.Title) }); err == nil {
+			writeJSON(w, http.StatusOK, census)
+		}
+		return err
 	}
 	plan, err := g.Discover(r.Context(), keyOf(r), adoption.Filter{NamePattern: pattern})
 	if err == nil {

@@ -31,6 +31,7 @@ func (b *builder) identity() {
 	m.SystemUuid, m.Unseeded, m.Windows = kept.SystemUUID, kept.Unseeded, kept.Windows
 	// vSphere has no virtio, and nothing says that such a guest can drive VMware's own devices.
 	m.Emulated = kept.Devices == api.DevicesEmulated || kept.Devices == api.DevicesVirtio && b.On == api.ProviderTypeVSphere
+	m.Virtio = kept.Windows && kept.Devices == api.DevicesVirtio && !m.GetEmulated()
 	b.from("system_uuid", "spec.identity.systemUUID")
 	b.from("emulated", "spec.identity.devices")
 	for i, disk := range m.GetDisks() {

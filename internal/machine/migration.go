@@ -24,6 +24,8 @@ type MigrationSource struct {
 	From, To api.ProviderType
 	// Moves says that the target takes its place. Otherwise it runs on.
 	Moves bool
+	// GetsVirtio says that its guest is given those drivers on the way.
+	GetsVirtio bool
 }
 
 type migrationBuilder struct {
@@ -53,8 +55,8 @@ func MigrationTarget(migration *api.VMMigration, source MigrationSource) (*api.V
 	}
 	spec.ProviderRef = &api.ObjectRef{Namespace: cmp.Or(target.ProviderRef.Namespace, migration.Namespace), Name: target.ProviderRef.Name}
 	spec.ProviderSelector, spec.Snapshot, spec.Placement, spec.HostDevices, spec.DeletionPolicy = nil, nil, nil, nil, ""
-	if spec.PlacementRef = target.PlacementRef; target.Host != "" {
-		spec.Placement = &api.Placement{Host: target.Host}
+	if spec.PlacementRef = target.PlacementRef; target.Host != "" || target.Datastore != "" {
+		spec.Placement = &api.Placement{Host: target.Host, Datastore: target.Datastore}
 	}
 	if target.ClassRef != nil {
 		spec.ClassRef, spec.Instancetype, spec.Resources = &api.ObjectRef{Name: target.ClassRef.Name}, nil, nil
@@ -89,7 +91,7 @@ func DevicesFor(source MigrationSource) api.DeviceKind {
 	switch known := orZero(source.VM.Spec.Identity).Devices; {
 	case known == api.DevicesNative:
 		return known
-	case source.Portrait.GetVirtio() || known == api.DevicesVirtio:
+	case source.GetsVirtio || source.Portrait.GetVirtio() || known == api.DevicesVirtio:
 		return api.DevicesVirtio
 	case source.From == api.ProviderTypeVSphere && source.To == source.From:
 		return known

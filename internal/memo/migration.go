@@ -102,6 +102,7 @@ const (
 	Rounds   Step = "rounds"
 	Stopping Step = "stopping"
 	Final    Step = "final"
+	Adapting Step = "adapting"
 	Creating Step = "creating"
 	Moving   Step = "moving"
 	Starting Step = "starting"
@@ -128,6 +129,9 @@ type Journey struct {
 	Given    string    `json:"givenSnapshot,omitempty"`
 	Began    time.Time `json:"began"`
 	Retries  int32     `json:"retries,omitempty"`
+	// Adapts says that the guest is adapted, and GetsVirtio that it can drive virtio then.
+	Adapts     bool `json:"adapts,omitempty"`
+	GetsVirtio bool `json:"getsVirtio,omitempty"`
 
 	// Round is under way, or next. Snapshots from Kept on may exist. Starts counts those of the round's copy.
 	// Hurried says that the last round began once the cutover was due.
@@ -139,6 +143,11 @@ type Journey struct {
 	Marks   []transfer.Mark      `json:"marks,omitempty"`
 	Done    []api.MigrationRound `json:"done,omitempty"`
 	LastEnd time.Time            `json:"lastEnd,omitzero"`
+	// Rehearsal is the one under way, and Rehearsed the last that has ended.
+	Rehearsal *Rehearsal `json:"rehearsal,omitempty"`
+	Rehearsed *Rehearsal `json:"rehearsed,omitempty"`
+	// Altering says that an adaptation has begun, so the landings may hold a part of it.
+	Altering bool `json:"altering,omitempty"`
 	// Proven says that the target's disks have passed the checks that were asked for.
 	Proven bool `json:"proven,omitempty"`
 	// Staged says that the staging storage may hold data.
@@ -152,6 +161,18 @@ type Journey struct {
 	// Failure is why the attempt is being undone, or has ended badly. RetryAt is zero if no other follows.
 	Failure *Failure  `json:"failure,omitempty"`
 	RetryAt time.Time `json:"retryAt,omitzero"`
+}
+
+// Rehearsal goes through Placing, Final, Adapting, Creating, Checking and Undoing.
+type Rehearsal struct {
+	Request string `json:"request"`
+	Step    Step   `json:"step"`
+	// Since is when that step began.
+	Since time.Time `json:"since"`
+	Rate  int64     `json:"rate,omitempty"`
+	// Passed and Message are its verdict.
+	Passed  bool   `json:"passed,omitempty"`
+	Message string `json:"message,omitempty"`
 }
 
 // Failure is the reason and message of a Ready condition.

@@ -12,7 +12,9 @@ import (
 func TestAJourneyOfFormat1IsRead(t *testing.T) {
 	const at = `"2027-01-02T03:04:05Z"`
 	const text = `{"format":1,"step":"undoing","sourceID":"s","provider":"ns/p","mode":"Warm","moves":true,"host":"h","givenSnapshot":"g","began":` + at + `,"retries":1,` +
+		`"adapts":true,"getsVirtio":true,` +
 		`"round":3,"kept":2,"inRound":true,"starts":1,"hurried":true,"marks":[{"staged":2,"arrived":1}],"done":[{"number":1,"bytes":5,"duration":"2s"}],"lastEnd":` + at +
+		`,"rehearsed":{"request":"r","step":"undoing","since":` + at + `,"rate":1,"passed":true,"message":"m"},"altering":true` +
 		`,"proven":true,"staged":true,"stopped":` + at + `,"started":` + at + `,"committed":` + at + `,"paused":7,"failure":{"reason":"r","message":"m"},"retryAt":` + at + `}`
 	noted := func(text string) *api.VMMigration {
 		return parse[api.VMMigration](t, `metadata: {namespace: ns, name: a, annotations: {drover.dev/object: ns/a/u, drover.dev/journey: '`+text+`'}}`)

@@ -122,6 +122,7 @@ func Live(spec *api.VMMigrationSpec, source *driverv1.State) (f Findings) {
 	f.BlockIf(source.GetPower() != driverv1.Power_POWER_ON, "Mode", "the VM does not run; start it, or use the mode Cold")
 	f.BlockIf(spec.Storage != nil || spec.Source.SnapshotRef != nil || spec.Source.PowerOffBeforeMigration, "Mode",
 		"a live move has no staging storage, snapshot or power-off; leave those fields out")
+	f.BlockIf(Options(spec).AdaptGuest != nil || *Options(spec).Cutover != api.MigrationCutover{}, "Mode", "a live move has no cutover, and changes nothing in its guest; leave those options out")
 	f.WarnIf(Options(spec).Compress, "Mode", "the hypervisor decides whether a live move is compressed")
 	return f
 }
@@ -140,7 +141,10 @@ func (j *judge) transport() {
 	j.BlockIf(warm && j.Spec.Source.SnapshotRef != nil || warm && j.Spec.Source.PowerOffBeforeMigration, "Mode",
 		"a warm migration copies the VM while it runs; leave out source.snapshotRef and source.powerOffBeforeMigration")
 	j.WarnIf(warm && !j.Intake.GetInPlace(), "Transport", "the disks go on to this hypervisor only after the source has stopped, so the downtime grows with their size")
-	j.BlockIf(!warm && *j.options.Cutover != api.MigrationCutover{}, "Mode", "only a warm migration has a cutover; set options.mode to Warm")
+	j.BlockIf(!j.Moves && *j.options.Cutover != api.MigrationCutover{}, "Mode", "the source runs on, so there is no cutover; set source.powerOffBeforeMigration or the mode Warm")
+	for _, blocker := range j.Portrait.GetBlockers() {
+		j.BlockIf(true, blocker.GetField(), "%s", blocker.GetMessage())
+	}
 	wanted, format := j.options.DiskFormat, j.Intake.GetFormat()
 	j.BlockIf(wanted != "" && format != "" && wanted != format, "Format", "options.diskFormat: this Provider keeps disks as %s; give that, or leave the field out", format)
 	j.WarnIf(wanted != "" && format == "", "Format", "options.diskFormat: on this Provider the storage decides the format")
@@ -199,7 +203,7 @@ func (j *judge) devices() {
 		j.WarnIf(disk.ClaimRef != nil, "Disks", "the disk %s is a DiskClaim's, which stays behind; the target gets a copy of its own", disk.Name)
 	}
 	switch native := j.From == j.To; {
-	case kept.Windows || native && j.options.Devices == "":
+	case kept.Windows || j.GetsVirtio || native && j.options.Devices == "":
 	case kept.Devices == api.DevicesEmulated || kept.Devices == api.DevicesVirtio && j.To == api.ProviderTypeVSphere:
 		j.WarnIf(true, "Drivers", "the guest may lack drivers for this hypervisor's own devices, so it gets emulated ones, which are slower; "+
 			"see that it has drivers for SATA and e1000e, which cloud kernels lack, or set options.devices to Native")
@@ -209,7 +213,7 @@ func (j *judge) devices() {
 		j.WarnIf(true, "Drivers", "the guest has not run on virtio, and does not boot without those drivers; set checkBoot to be sure")
 	}
 	j.WarnIf(j.To == api.ProviderTypeVSphere && len(kept.DiskSerials) > 0, "Disks", "vSphere gives disks no serial numbers; see that the guest mounts none by its ID")
-	j.WarnIf(kept.Windows && j.From != j.To, "Drivers", "Windows gets emulated SATA disks and e1000e NICs, and may ask to be activated again; see that its SATA driver starts at boot")
+	j.WarnIf(kept.Windows && j.From != j.To && kept.Devices != api.DevicesVirtio, "Drivers", "Windows gets emulated SATA disks and e1000e NICs, and may ask to be activated again; see that its SATA driver starts at boot")
 }
 
 func (j *judge) network() {

@@ -67,6 +67,10 @@ rules:
   - apiGroups: [infra.virtrigaud.io]
     resources: [providers]
     verbs: [create, update, patch, delete, deletecollection]
+  # A plan adopts VMs, and its hooks run commands in them.
+  - apiGroups: [drover.dev]
+    resources: [migrationplans]
+    verbs: [create, update, patch, delete, deletecollection]
   - apiGroups: [subresources.drover.dev]
     resources: [providers/discovery]
     verbs: [get]

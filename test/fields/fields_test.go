@@ -48,6 +48,7 @@ var bases = map[string]string{
 	"IPClaim":                           "{spec: {}}",
 	"VMNetworkAttachment":               "{metadata: {name: net, namespace: home}, spec: {network: {type: nat, subnets: [192.0.2.0/24]}}}",
 	"VMSet":                             "{metadata: {name: s}, spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {}}}}",
+	"MigrationPlan":                     "{spec: {}}",
 	"DiskClaim":                         "{spec: {}}",
 	"Sandbox":                           "{spec: {}}",
 	"SandboxTemplate":                   "{spec: {}}",

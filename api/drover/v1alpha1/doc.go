@@ -1,5 +1,5 @@
-// Package v1alpha1 holds the kinds of drover.dev/v1alpha1, which Drover adds to VirtRigaud's. It imports nothing else
-// of Drover's.
+// Package v1alpha1 holds the kinds of drover.dev/v1alpha1, which Drover adds to VirtRigaud's. Of Drover it
+// imports only that API.
 //
 // +kubebuilder:object:generate=true
 // +groupName=drover.dev
@@ -16,7 +16,7 @@ var GroupVersion = schema.GroupVersion{Group: "drover.dev", Version: "v1alpha1"}
 
 // AddToScheme registers every kind here.
 func AddToScheme(s *runtime.Scheme) error {
-	s.AddKnownTypes(GroupVersion, &IPPool{}, &IPPoolList{}, &IPClaim{}, &IPClaimList{}, &DiskClaim{}, &DiskClaimList{})
+	s.AddKnownTypes(GroupVersion, &IPPool{}, &IPPoolList{}, &IPClaim{}, &IPClaimList{}, &DiskClaim{}, &DiskClaimList{}, &MigrationPlan{}, &MigrationPlanList{})
 	metav1.AddToGroupVersion(s, GroupVersion)
 	return nil
 }

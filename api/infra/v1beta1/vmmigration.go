@@ -95,6 +95,10 @@ type MigrationTarget struct {
 	// +kubebuilder:validation:MaxLength=255
 	// +optional
 	Host string `json:"host,omitempty"`
+	// Its datastore; one that placement chooses if empty.
+	// +kubebuilder:validation:MaxLength=255
+	// +optional
+	Datastore string `json:"datastore,omitempty"`
 	// Its class; the source's if unset.
 	// +optional
 	ClassRef *LocalObjectReference `json:"classRef,omitempty"`
@@ -132,7 +136,7 @@ type MigrationOptions struct {
 	// +kubebuilder:validation:Enum=Cold;Warm;Live
 	// +optional
 	Mode string `json:"mode,omitempty"`
-	// When a warm migration switches over.
+	// When the source is stopped.
 	// +optional
 	Cutover *MigrationCutover `json:"cutover,omitempty"`
 	// Report the findings, and move nothing until this is false.
@@ -144,6 +148,12 @@ type MigrationOptions struct {
 	// The target's disks and NICs. Unset is Virtio for a guest that has run on those, and otherwise Emulated.
 	// +optional
 	Devices DeviceKind `json:"devices,omitempty"`
+	// Have virt-v2v install virtio drivers and qemu-guest-agent, and keep the guest's static addresses.
+	// +optional
+	AdaptGuest *GuestAdaptation `json:"adaptGuest,omitempty"`
+	// The VMNetworkAttachment for a rehearsal's copy, which must lead nowhere. Without one, that has no NICs.
+	// +optional
+	RehearsalNetworkRef *LocalObjectReference `json:"rehearsalNetworkRef,omitempty"`
 	// Format of the target's disks.
 	// +kubebuilder:validation:Enum=qcow2;vmdk;raw
 	// +optional
@@ -308,6 +318,9 @@ type VMMigrationStatus struct {
 	// From then on the target stays whatever fails, and only a rollback returns to the source.
 	// +optional
 	CommitTime *metav1.Time `json:"commitTime,omitempty"`
+	// The latest rehearsal.
+	// +optional
+	Rehearsal *MigrationRehearsal `json:"rehearsal,omitempty"`
 	// Outcome of the proofs.
 	// +optional
 	ValidationResults *ValidationResults `json:"validationResults,omitempty"`

@@ -48,3 +48,53 @@ type MigrationRound struct {
 	// How long it took.
 	Duration metav1.Duration `json:"duration"`
 }
+
+// GuestAdaptation is what is known of a guest that is to be adapted.
+type GuestAdaptation struct {
+	// Those of its NICs that have static addresses.
+	// +kubebuilder:validation:MaxItems=10
+	// +optional
+	NICs []StaticNIC `json:"nics,omitempty"`
+}
+
+// StaticNIC is a NIC whose addresses are set in its guest.
+type StaticNIC struct {
+	// Its MAC.
+	// +kubebuilder:validation:MaxLength=17
+	MAC string `json:"mac"`
+	// Its addresses, each with its prefix length.
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:MinItems=1
+	Addresses []string `json:"addresses"`
+	// Its default gateways. Only Windows has to be told.
+	// +kubebuilder:validation:MaxItems=2
+	// +optional
+	Gateways []string `json:"gateways,omitempty"`
+	// Its name servers, likewise.
+	// +kubebuilder:validation:MaxItems=8
+	// +optional
+	DNS []string `json:"dns,omitempty"`
+}
+
+// MigrationRehearsal is the outcome of booting a disposable copy while the source runs on.
+type MigrationRehearsal struct {
+	// The value of the annotation drover.dev/rehearse that asked for it.
+	Request string `json:"request"`
+	// The copy ran, and passed the checks that were asked for.
+	Passed bool `json:"passed"`
+	// What was seen.
+	Message string `json:"message"`
+	// The copy's screen at the end, as a JPEG.
+	// +optional
+	Screenshot []byte `json:"screenshot,omitempty"`
+	// Bytes per second that were read from the source for it.
+	// +optional
+	TransferRate int64 `json:"transferRate,omitempty"`
+}
+
+const (
+	// AnnotationRehearse, with a new value, asks a VMMigration that waits for its cutover for a rehearsal.
+	AnnotationRehearse = "drover.dev/rehearse"
+	// ConditionAwaitingCutover is true while only its cutover keeps a VMMigration from going on.
+	ConditionAwaitingCutover = "AwaitingCutover"
+)

@@ -13,7 +13,7 @@ rules:
     resources: ["*"]
     verbs: [get, list, watch, update, patch]
   - apiGroups: [infra.virtrigaud.io]
-    resources: [virtualmachines, vmsnapshots]
+    resources: [virtualmachines, vmmigrations, vmsnapshots]
     verbs: [create, delete]
   # Adoption makes these, and a preview tries them.
   - apiGroups: [infra.virtrigaud.io]

@@ -22,6 +22,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/status"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/memo"
+	"github.com/drover-vm/drover/internal/preflight"
 	"github.com/drover-vm/drover/internal/transfer"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
@@ -193,4 +194,13 @@ func (s Side) CopyFirmware(ctx context.Context, from Side, source *driverv1.Owne
 		return err
 	}
 	return s.Disks.PutFirmware(ctx, owner, portrait.GetFirmware())
+}
+
+// Adaptation asks what the driver can do for a guest that arrives.
+func (s Side) Adaptation(ctx context.Context) (a preflight.Adaptation, _ error) {
+	able, err := s.Disks.AdaptGuest(ctx, &driverv1.AdaptGuestRequest{})
+	if a.NoWindowsDrivers = able.GetNoWindowsDrivers(); errors.Is(err, driver.ErrUnsupported) {
+		a.None, err = err.Error(), nil
+	}
+	return a, err
 }

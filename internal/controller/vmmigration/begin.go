@@ -17,6 +17,7 @@ import (
 
 	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/adoption"
 	"github.com/drover-vm/drover/internal/controller/haul"
 	"github.com/drover-vm/drover/internal/controller/ledger"
 	"github.com/drover-vm/drover/internal/controller/networks"
@@ -73,6 +74,9 @@ func (p *pass) preflight(ctx context.Context) (plan *memo.Journey, f preflight.F
 	if err := cmp.Or(err, p.Resolver.MayCreate(ctx, targetOf(p.migration).Namespace, p.migration.Namespace)); err != nil {
 		return nil, nil, err
 	}
+	if adoption.IsObserved(p.source) {
+		return nil, nil, status.Waiting("the VM %s is only observed, and so could not be stopped: %s", p.source.Name, p.source.Status.Message)
+	}
 	from, to, err := p.sides(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -89,6 +93,10 @@ func (p *pass) preflight(ctx context.Context) (plan *memo.Journey, f preflight.F
 		if plan.Given, err = p.givenSnapshot(ctx, ref.Name, state); err != nil {
 			return nil, nil, err
 		}
+	}
+	forGuest, err := p.judgeGuest(ctx, from, to, state, plan)
+	if f = append(f, forGuest...); err != nil && !errors.Is(err, driver.ErrUnsupported) {
+		return nil, nil, err
 	}
 	facts, refusals, err := p.survey(ctx, from, to, state, plan)
 	if errors.Is(err, driver.ErrUnsupported) {
@@ -141,7 +149,7 @@ func (p *pass) givenSnapshot(ctx context.Context, name string, state *driverv1.S
 
 // survey asks both drivers, and drafts the target.
 func (p *pass) survey(ctx context.Context, from, to haul.Side, state *driverv1.State, plan *memo.Journey) (f preflight.Facts, refusals machine.Refusals, err error) {
-	f.MigrationSource = machine.MigrationSource{VM: p.source, State: state, From: from.Provider.Spec.Type, To: to.Provider.Spec.Type, Moves: plan.Moves}
+	f.MigrationSource = machine.MigrationSource{VM: p.source, State: state, From: from.Provider.Spec.Type, To: to.Provider.Spec.Type, Moves: plan.Moves, GetsVirtio: plan.GetsVirtio}
 	if err := cmp.Or(from.CanCopy(ctx), to.CanCopy(ctx)); err != nil {
 		return f, nil, err
 	} else if f.Portrait, err = from.Disks.Survey(ctx, state.GetOwner(), plan.Given); err != nil {
@@ -221,7 +229,7 @@ func (p *pass) place(ctx context.Context) error {
 		return err
 	}
 	switch {
-	case p.j.Mode == api.MigrationWarm:
+	case p.j.Mode == api.MigrationWarm, *p.options.Cutover != api.MigrationCutover{}:
 		p.j.Step = memo.Rounds
 	case p.j.Moves:
 		p.j.Step = memo.Stopping

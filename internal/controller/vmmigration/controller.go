@@ -78,7 +78,7 @@ type pass struct {
 	source, target *api.VirtualMachine
 }
 
-// involves indexes the migrations that have more to do by their two VMs.
+// involves indexes the migrations that have more to do by their VMs.
 const involves = "drover.dev/involves"
 
 func sourceOf(migration *api.VMMigration) client.ObjectKey {
@@ -94,7 +94,7 @@ func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
 	r := &reconciler{Options: options, client: mgr.GetClient(), events: mgr.GetEventRecorder("drover"), started: options.Clock.Now()}
 	err := mgr.GetFieldIndexer().IndexField(ctx, &api.VMMigration{}, involves, func(obj client.Object) []string {
 		if migration := obj.(*api.VMMigration); migration.Status.CompletionTime == nil {
-			return []string{sourceOf(migration).String(), targetOf(migration).String()}
+			return []string{sourceOf(migration).String(), targetOf(migration).String(), understudyOf(migration).String()}
 		}
 		return nil
 	})

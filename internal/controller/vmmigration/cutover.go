@@ -13,6 +13,7 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/haul"
+	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/memo"
@@ -189,7 +190,7 @@ func (p *pass) check(ctx context.Context) error {
 			}
 		}
 		if checks.CheckConnectivity {
-			if err := p.await(&p.results().ConnectivitySuccess, p.reachable(ctx), "the guest has no address, or answers on neither port 22 nor 3389"); err != nil {
+			if err := p.await(&p.results().ConnectivitySuccess, p.reachable(ctx, p.target), "the guest has no address, or answers on neither port 22 nor 3389"); err != nil {
 				return err
 			}
 		}
@@ -227,9 +228,9 @@ func (p *pass) await(result **bool, passed bool, failure string) error {
 }
 
 // reachable goes by the address alone where the driver has no way into the guest.
-func (p *pass) reachable(ctx context.Context) bool {
+func (p *pass) reachable(ctx context.Context, vm *api.VirtualMachine) bool {
 	to, err := p.reached(ctx)
-	if err != nil || len(p.target.Status.IPs) == 0 {
+	if err != nil || len(vm.Status.IPs) == 0 {
 		return false
 	}
 	guest, err := driver.Service[driver.Guest](to.Session)
@@ -239,7 +240,7 @@ func (p *pass) reachable(ctx context.Context) bool {
 	return slices.ContainsFunc([]uint16{22, 3389}, func(port uint16) bool {
 		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
-		conn, err := guest.Dial(ctx, p.targetOwner(), port)
+		conn, err := guest.Dial(ctx, refs.OwnerOf(vm), port)
 		return err == nil && conn.Close() == nil
 	})
 }

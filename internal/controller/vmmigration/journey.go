@@ -92,6 +92,8 @@ func (p *pass) step(ctx context.Context) error {
 		return p.stopSource(ctx)
 	case memo.Final:
 		return p.finalRound(ctx)
+	case memo.Adapting:
+		return p.adaptGuest(ctx)
 	case memo.Creating:
 		return p.create(ctx)
 	case memo.Moving:
@@ -122,7 +124,7 @@ func (p *pass) interruption(ctx context.Context) error {
 	case p.deleted():
 		return giveUp(api.ReasonFailed, "it was deleted before it had finished")
 	case gone(p.source) && step != memo.Retiring:
-		if p.j.Host == "" && !slices.Contains([]memo.Step{memo.Placing, memo.Rounds, memo.Stopping, memo.Final}, step) {
+		if p.j.Host == "" && !slices.Contains([]memo.Step{memo.Placing, memo.Rounds, memo.Stopping, memo.Final, memo.Adapting}, step) {
 			// The target may now be the only copy.
 			p.commit()
 		}
@@ -142,13 +144,17 @@ func (p *pass) interruption(ctx context.Context) error {
 	return ctx.Err()
 }
 
+func (p *pass) timeout() time.Duration {
+	return cmp.Or(cmp.Or(p.options.Timeout, &metav1.Duration{}).Duration, defaultTimeout)
+}
+
 // bounded turns a wait into a setback once the attempt's time is up. Waiting for a cutover that its user has put off
 // takes none of that.
 func (p *pass) bounded(err error) error {
-	if err == nil || errors.As(err, &setback{}) || apierrors.IsConflict(err) || p.winding() || p.j.Step == memo.Retiring || p.awaitsCutover() {
+	if err == nil || errors.As(err, &setback{}) || apierrors.IsConflict(err) || p.winding() || p.j.Step == memo.Retiring || p.awaitsCutover() || p.j.Rehearsal != nil {
 		return err
 	}
-	timeout, from := cmp.Or(cmp.Or(p.options.Timeout, &metav1.Duration{}).Duration, defaultTimeout), p.j.Began
+	timeout, from := p.timeout(), p.j.Began
 	if p.started.After(from) {
 		from = p.started
 	}

@@ -23,7 +23,7 @@ func (p *pass) conditions() status.Conditions {
 
 // phases are those of the steps that set none themselves.
 var phases = map[memo.Step]api.MigrationPhase{
-	memo.Placing: api.MigrationPhaseValidating, memo.Stopping: api.MigrationPhaseTransferring, memo.Starting: api.MigrationPhaseValidatingTarget,
+	memo.Placing: api.MigrationPhaseValidating, memo.Stopping: api.MigrationPhaseTransferring, memo.Adapting: api.MigrationPhaseConverting, memo.Starting: api.MigrationPhaseValidatingTarget,
 	memo.Checking: api.MigrationPhaseValidatingTarget, memo.Retiring: api.MigrationPhaseValidatingTarget,
 }
 
@@ -66,7 +66,8 @@ func (p *pass) reportJourney() {
 	if j.Proven && *p.options.ValidationChecks.CheckDiskSize {
 		p.results().DiskSizeMatch = new(true)
 	}
-	if p.committed() {
+	p.conditions().Flag(api.ConditionAwaitingCutover, p.awaitsCutover() && j.Rehearsal == nil && !p.owesRehearsal(), api.ConditionAwaitingCutover, "it is ready for its cutover")
+	if p.reportRehearsal(); p.committed() {
 		next.CommitTime = status.Time(j.Committed)
 	}
 	if j.Paused > 0 {

@@ -11,6 +11,7 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/haul"
+	"github.com/drover-vm/drover/internal/controller/status"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/memo"
 	"github.com/drover-vm/drover/internal/transfer"
@@ -47,7 +48,7 @@ func (p *pass) finalSnapshot() string {
 // awaitsCutover says that only its user keeps the migration from going on.
 func (p *pass) awaitsCutover() bool {
 	cutover := p.options.Cutover
-	return p.j.Step == memo.Rounds && len(p.j.Done) > 0 && p.migration.Annotations[api.AnnotationCutover] != "true" &&
+	return p.j.Step == memo.Rounds && (len(p.j.Done) > 0 || p.j.Mode == api.MigrationCold) && p.migration.Annotations[api.AnnotationCutover] != "true" &&
 		(cutover.Manual || cutover.At != nil && cutover.At.After(p.Clock.Now()))
 }
 
@@ -56,7 +57,24 @@ func converged(done []api.MigrationRound) bool {
 	return last.Duration.Duration <= briefRound || last.Number >= mostRounds || len(done) > 2 && last.Bytes*10 >= done[len(done)-2].Bytes*9
 }
 
+// hold is rounds for a cold migration, which has none. It only waits for its cutover.
+func (p *pass) hold() error {
+	if !p.awaitsCutover() {
+		// The timeout starts with the cutover.
+		p.j.Step, p.j.Began = memo.Stopping, p.Clock.Now()
+		return nil
+	} else if at := p.options.Cutover.At; at != nil {
+		return after(at.Sub(p.Clock.Now()), "waiting for the cutover")
+	}
+	return status.Waiting("waiting for the cutover")
+}
+
 func (p *pass) rounds(ctx context.Context) error {
+	if p.j.Rehearsal != nil || !p.j.InRound && p.awaitsCutover() && p.owesRehearsal() {
+		return p.rehearse(ctx)
+	} else if p.j.Mode == api.MigrationCold {
+		return p.hold()
+	}
 	if p.awaitsCutover() {
 		// The timeout starts anew with the cutover.
 		p.j.Began = p.j.LastEnd.Add(roundPause)
@@ -85,7 +103,7 @@ func (p *pass) rounds(ctx context.Context) error {
 func (p *pass) finalRound(ctx context.Context) error {
 	err := p.round(ctx, p.finalSnapshot())
 	if err == nil {
-		p.j.Step = memo.Creating
+		p.j.Step = map[bool]memo.Step{true: memo.Adapting, false: memo.Creating}[p.j.Adapts]
 	}
 	return err
 }

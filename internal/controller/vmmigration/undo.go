@@ -41,6 +41,11 @@ func (p *pass) tidy(ctx context.Context) error {
 }
 
 func (p *pass) sweep(ctx context.Context) error {
+	if p.j.Rehearsal != nil {
+		if err := p.endRehearsal(ctx); err != nil {
+			return err
+		}
+	}
 	if err := p.dropSnapshots(ctx, p.j.Round+1); err != nil {
 		return err
 	}

@@ -155,6 +155,8 @@ func adopts(r *Rig) {
 		}
 		return found.GetPower() == on, all
 	})
+	// Only the list of all has what a plan needs.
+	found.Portrait, found.Placement, found.Datastores, found.Snapshots, found.Nics = nil, nil, nil, 0, nil
 	check.Equal(r, check.Must(adoption.Discover(r.Context(), id))(r), []*driverv1.Found{found})
 	m := proto.CloneOf(found.GetMachine())
 	check.That(r, found.GetName() == name && found.GetObstacle() == "" && m.GetCpus() == 1 && m.GetMemoryMib() == 256 &&

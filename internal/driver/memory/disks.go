@@ -152,3 +152,8 @@ func (d *Driver) WriteDisk(ctx context.Context, part *driverv1.DiskPart) (driver
 func (d *Driver) CopyDisk(ctx context.Context, order *driverv1.CopyOrder, report func(*driverv1.CopyDiskResponse)) error {
 	return d.service().CopyDisk(ctx, order, report)
 }
+
+// AdaptGuest implements driver.Disks.
+func (*Driver) AdaptGuest(context.Context, *driverv1.AdaptGuestRequest) (*driverv1.AdaptGuestResponse, error) {
+	return nil, driver.Errorf(driver.ErrUnsupported, "this driver's disks have no guest")
+}

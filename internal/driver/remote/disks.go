@@ -129,6 +129,12 @@ func (c *Client) Land(ctx context.Context, disks []*driverv1.DiskRef) ([]string,
 	return r.GetImageIds(), fromStatus(err)
 }
 
+// AdaptGuest implements driver.Disks.
+func (c *Client) AdaptGuest(ctx context.Context, request *driverv1.AdaptGuestRequest) (*driverv1.AdaptGuestResponse, error) {
+	r, err := c.disks.AdaptGuest(ctx, request)
+	return r, fromStatus(err)
+}
+
 // PutFirmware implements driver.Disks.
 func (c *Client) PutFirmware(ctx context.Context, owner *driverv1.Owner, firmware *driverv1.Firmware) error {
 	_, err := c.disks.PutFirmware(ctx, &driverv1.PutFirmwareRequest{Owner: owner, Firmware: firmware})
@@ -224,6 +230,10 @@ func (s server) WriteDisk(stream driverv1.DiskService_WriteDiskServer) error {
 func (s server) Land(ctx context.Context, r *driverv1.LandRequest) (*driverv1.LandResponse, error) {
 	ids, err := serve(s, r, func(d driver.Disks) ([]string, error) { return d.Land(ctx, r.GetDisks()) })
 	return &driverv1.LandResponse{ImageIds: ids}, err
+}
+
+func (s server) AdaptGuest(ctx context.Context, r *driverv1.AdaptGuestRequest) (*driverv1.AdaptGuestResponse, error) {
+	return serve(s, r, func(d driver.Disks) (*driverv1.AdaptGuestResponse, error) { return d.AdaptGuest(ctx, r) })
 }
 
 func (s server) PutFirmware(ctx context.Context, r *driverv1.PutFirmwareRequest) (*driverv1.PutFirmwareResponse, error) {

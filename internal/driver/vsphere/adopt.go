@@ -26,13 +26,18 @@ func (d *Driver) Discover(ctx context.Context, id string) (found []*driverv1.Fou
 	if id == "" {
 		vms = l.VMs()
 	}
+	byRef := map[inventory.Ref]*driverv1.Found{}
 	for _, vm := range vms {
 		if vm != nil && vm.Owner == nil && !vm.Template && vm.Made == nil {
 			power, _ := powerOf(vm)
 			found = append(found, &driverv1.Found{Id: vm.Ref.Value, Name: vm.Name, Power: power, Machine: asItIs(l.Site(), vm), Obstacle: obstacle(vm)})
+			byRef[vm.Ref] = found[len(found)-1]
 		}
 	}
-	return found, nil
+	if id != "" {
+		return found, nil
+	}
+	return found, d.surveyAll(ctx, l, byRef)
 }
 
 func obstacle(vm *inventory.VM) string {

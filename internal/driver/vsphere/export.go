@@ -12,9 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/vmware/govmomi/property"
 	"github.com/vmware/govmomi/vim25/methods"
-	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/drover-vm/drover/internal/driver"
@@ -49,56 +47,6 @@ func (d *Driver) momentOf(ctx context.Context, owner *driverv1.Owner, snapshot s
 
 func (at moment) disk(volume *driverv1.Volume) *types.VirtualDisk {
 	return blueprint.OwnOf(at.then).Disks[volume.GetId()]
-}
-
-// Survey implements driver.Disks.
-func (d *Driver) Survey(ctx context.Context, owner *driverv1.Owner, snapshot string) (*driverv1.Portrait, error) {
-	l, at, err := d.momentOf(ctx, owner, snapshot)
-	if err != nil {
-		return nil, err
-	}
-	var more mo.VirtualMachine
-	if err := property.DefaultCollector(l.Client.Client).RetrieveOne(ctx, at.now.Ref, []string{"config.changeTrackingEnabled", "config.guestId", "layoutEx"}, &more); err != nil {
-		return nil, failed("read the VM", err)
-	}
-	config, layout := cmp.Or(more.Config, &types.VirtualMachineConfigInfo{}), cmp.Or(more.LayoutEx, &types.VirtualMachineFileLayoutEx{})
-	var obstacles []string
-	p, _ := driver.Portray(at.then.Record.Applied, blueprint.Volumes(at.then), func(volume *driverv1.Volume, found *driverv1.SourceDisk) error {
-		disk := at.disk(volume)
-		found.Id, found.Format, found.SizeBytes, found.Serial = blueprint.File(disk), "vmdk", blueprint.Size(disk), ""
-		found.DataBytes = min(taken(layout, disk.Key), found.GetSizeBytes())
-		if _, mapped := disk.Backing.(*types.VirtualDiskRawDiskMappingVer1BackingInfo); mapped {
-			obstacles = append(obstacles, "the "+transfer.Title(volume.GetName())+" is a raw device mapping; make it a VMDK with Storage vMotion")
-		} else if flat, _ := disk.Backing.(*types.VirtualDiskFlatVer2BackingInfo); flat != nil && flat.KeyId != nil && d.nbdkit() == nil {
-			obstacles = append(obstacles, "the "+transfer.Title(volume.GetName())+" is encrypted, and vCenter exports no such disk; decrypt it, or "+installVDDK)
-		}
-		return nil
-	})
-	for name, mac := range at.then.Record.NICs {
-		p.Macs[name] = mac
-	}
-	p.Platform, p.Virtio, p.Windows = platformToBoot(at.then), false, p.GetWindows() || at.now.Windows || strings.HasPrefix(config.GuestId, "win")
-	p.Transport, p.Obstacles, p.NoSnapshots = "VDDK", obstacles, blueprint.WhyNoSnapshot(at.now)
-	if d.nbdkit() == nil {
-		p.Transport, p.NoChanges = "NFC", "NFC reads only whole disks; "+installVDDK
-	} else if !*cmp.Or(config.ChangeTrackingEnabled, new(false)) {
-		p.NoChanges = "changed block tracking is off; turn it on in vCenter while the VM has no snapshot"
-	}
-	return p, nil
-}
-
-// taken is the space of all files of a disk's chain.
-func taken(layout *types.VirtualMachineFileLayoutEx, key int32) (bytes uint64) {
-	for _, disk := range layout.Disk {
-		for _, unit := range disk.Chain {
-			for _, file := range layout.File {
-				if disk.Key == key && slices.Contains(unit.FileKey, file.Key) {
-					bytes += uint64(file.Size)
-				}
-			}
-		}
-	}
-	return bytes
 }
 
 func (d *Driver) openDisk(ctx context.Context, ref *driverv1.DiskRef, since string) (transfer.Disk, error) {

@@ -3,6 +3,7 @@ package vcenter
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -46,6 +47,17 @@ func (o Operator) VM(id string) *object.VirtualMachine {
 func (o Operator) Create(name string) string {
 	o.t.Helper()
 	return o.must(o.v.CreateVM(name))
+}
+
+// Populate makes VMs from app-000 on that run, each with data of its own.
+func (o Operator) Populate(count int) (ids []string) {
+	for i := range count {
+		id := o.Create(fmt.Sprintf("app-%03d", i))
+		o.Fill(id, 0, byte(1+i%255), i<<16, 1<<20)
+		o.SetPower(id, true)
+		ids = append(ids, id)
+	}
+	return ids
 }
 
 // Copy clones a VM, with its advanced settings.

@@ -92,7 +92,9 @@ func boot(vm *machine) {
 		if len(addresses) == 0 {
 			addresses = []string{leased(vm, i)}
 		}
+		config := &types.NetIpConfigInfo{IpAddress: []types.NetIpConfigInfoIpAddress{{IpAddress: "fe80::1", PrefixLength: 64}, {IpAddress: addresses[0], PrefixLength: 16}}}
 		vm.Guest.Net = append(vm.Guest.Net, types.GuestNicInfo{
+			IpConfig:   config,
 			MacAddress: card.MacAddress, IpAddress: append([]string{"fe80::1"}, addresses...), Connected: true, DeviceConfigId: card.Key,
 		})
 	}

@@ -25,11 +25,18 @@ func WhyNoSnapshot(vm *inventory.VM) string {
 		}
 	}
 	for _, disk := range Disks(vm.Devices) {
-		if independent(disk) && (vm.Template || !slices.Contains(OwnOf(vm).Foreign, types.BaseVirtualDevice(disk))) {
+		if independent(disk) && (vm.Template || vm.Record == nil || !slices.Contains(OwnOf(vm).Foreign, types.BaseVirtualDevice(disk))) {
 			return "one of the VM's disks is independent, and vSphere leaves those out of snapshots; change its mode in vCenter"
 		}
 	}
 	return ""
+}
+
+// Shared says that other VMs may write to a disk.
+func Shared(vm *inventory.VM, disk *types.VirtualDisk) bool {
+	flat, _ := disk.Backing.(*types.VirtualDiskFlatVer2BackingInfo)
+	controller, scsi := vm.Devices.FindByKey(disk.ControllerKey).(types.BaseVirtualSCSIController)
+	return scsi && shared(controller.(types.BaseVirtualDevice)) || flat != nil && flat.Sharing == string(types.VirtualDiskSharingSharingMultiWriter)
 }
 
 func independent(disk *types.VirtualDisk) bool {

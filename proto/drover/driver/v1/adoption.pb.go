@@ -125,7 +125,15 @@ type Found struct {
 	Obstacle string `protobuf:"bytes,5,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
 	// Another name that finds it in DiscoverRequest and AdoptRequest: the one that VirtRigaud keeps in status.id, where
 	// that is not id.
-	Alias         string `protobuf:"bytes,6,opt,name=alias,proto3" json:"alias,omitempty"`
+	Alias string `protobuf:"bytes,6,opt,name=alias,proto3" json:"alias,omitempty"`
+	// The rest is for planning a migration, and may be left out. Only a list of all VMs has it.
+	Portrait  *Portrait  `protobuf:"bytes,7,opt,name=portrait,proto3" json:"portrait,omitempty"`
+	Placement *Placement `protobuf:"bytes,8,opt,name=placement,proto3" json:"placement,omitempty"`
+	// All that have one of its disks.
+	Datastores []string `protobuf:"bytes,9,rep,name=datastores,proto3" json:"datastores,omitempty"`
+	Snapshots  uint32   `protobuf:"varint,10,opt,name=snapshots,proto3" json:"snapshots,omitempty"`
+	// As in machine, but with network.vlan and, where its guest tells of static addresses, ip.
+	Nics          []*Nic `protobuf:"bytes,11,rep,name=nics,proto3" json:"nics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,6 +208,41 @@ func (x *Found) GetAlias() string {
 		return x.Alias
 	}
 	return ""
+}
+
+func (x *Found) GetPortrait() *Portrait {
+	if x != nil {
+		return x.Portrait
+	}
+	return nil
+}
+
+func (x *Found) GetPlacement() *Placement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
+}
+
+func (x *Found) GetDatastores() []string {
+	if x != nil {
+		return x.Datastores
+	}
+	return nil
+}
+
+func (x *Found) GetSnapshots() uint32 {
+	if x != nil {
+		return x.Snapshots
+	}
+	return 0
+}
+
+func (x *Found) GetNics() []*Nic {
+	if x != nil {
+		return x.Nics
+	}
+	return nil
 }
 
 type AdoptRequest struct {
@@ -313,18 +356,26 @@ var File_drover_driver_v1_adoption_proto protoreflect.FileDescriptor
 
 const file_drover_driver_v1_adoption_proto_rawDesc = "" +
 	"\n" +
-	"\x1fdrover/driver/v1/adoption.proto\x12\x10drover.driver.v1\x1a\x1edrover/driver/v1/machine.proto\x1a\x1cdrover/driver/v1/state.proto\"!\n" +
+	"\x1fdrover/driver/v1/adoption.proto\x12\x10drover.driver.v1\x1a#drover/driver/v1/disk_service.proto\x1a\x1edrover/driver/v1/machine.proto\x1a\x1cdrover/driver/v1/state.proto\"!\n" +
 	"\x0fDiscoverRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"A\n" +
 	"\x10DiscoverResponse\x12-\n" +
-	"\x05found\x18\x01 \x03(\v2\x17.drover.driver.v1.FoundR\x05found\"\xc1\x01\n" +
+	"\x05found\x18\x01 \x03(\v2\x17.drover.driver.v1.FoundR\x05found\"\x9d\x03\n" +
 	"\x05Found\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
 	"\x05power\x18\x03 \x01(\x0e2\x17.drover.driver.v1.PowerR\x05power\x123\n" +
 	"\amachine\x18\x04 \x01(\v2\x19.drover.driver.v1.MachineR\amachine\x12\x1a\n" +
 	"\bobstacle\x18\x05 \x01(\tR\bobstacle\x12\x14\n" +
-	"\x05alias\x18\x06 \x01(\tR\x05alias\"g\n" +
+	"\x05alias\x18\x06 \x01(\tR\x05alias\x126\n" +
+	"\bportrait\x18\a \x01(\v2\x1a.drover.driver.v1.PortraitR\bportrait\x129\n" +
+	"\tplacement\x18\b \x01(\v2\x1b.drover.driver.v1.PlacementR\tplacement\x12\x1e\n" +
+	"\n" +
+	"datastores\x18\t \x03(\tR\n" +
+	"datastores\x12\x1c\n" +
+	"\tsnapshots\x18\n" +
+	" \x01(\rR\tsnapshots\x12)\n" +
+	"\x04nics\x18\v \x03(\v2\x15.drover.driver.v1.NicR\x04nics\"g\n" +
 	"\fAdoptRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x123\n" +
@@ -356,23 +407,29 @@ var file_drover_driver_v1_adoption_proto_goTypes = []any{
 	(*AdoptResponse)(nil),    // 4: drover.driver.v1.AdoptResponse
 	(Power)(0),               // 5: drover.driver.v1.Power
 	(*Machine)(nil),          // 6: drover.driver.v1.Machine
-	(*State)(nil),            // 7: drover.driver.v1.State
+	(*Portrait)(nil),         // 7: drover.driver.v1.Portrait
+	(*Placement)(nil),        // 8: drover.driver.v1.Placement
+	(*Nic)(nil),              // 9: drover.driver.v1.Nic
+	(*State)(nil),            // 10: drover.driver.v1.State
 }
 var file_drover_driver_v1_adoption_proto_depIdxs = []int32{
-	2, // 0: drover.driver.v1.DiscoverResponse.found:type_name -> drover.driver.v1.Found
-	5, // 1: drover.driver.v1.Found.power:type_name -> drover.driver.v1.Power
-	6, // 2: drover.driver.v1.Found.machine:type_name -> drover.driver.v1.Machine
-	6, // 3: drover.driver.v1.AdoptRequest.machine:type_name -> drover.driver.v1.Machine
-	7, // 4: drover.driver.v1.AdoptResponse.state:type_name -> drover.driver.v1.State
-	0, // 5: drover.driver.v1.AdoptionService.Discover:input_type -> drover.driver.v1.DiscoverRequest
-	3, // 6: drover.driver.v1.AdoptionService.Adopt:input_type -> drover.driver.v1.AdoptRequest
-	1, // 7: drover.driver.v1.AdoptionService.Discover:output_type -> drover.driver.v1.DiscoverResponse
-	4, // 8: drover.driver.v1.AdoptionService.Adopt:output_type -> drover.driver.v1.AdoptResponse
-	7, // [7:9] is the sub-list for method output_type
-	5, // [5:7] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	2,  // 0: drover.driver.v1.DiscoverResponse.found:type_name -> drover.driver.v1.Found
+	5,  // 1: drover.driver.v1.Found.power:type_name -> drover.driver.v1.Power
+	6,  // 2: drover.driver.v1.Found.machine:type_name -> drover.driver.v1.Machine
+	7,  // 3: drover.driver.v1.Found.portrait:type_name -> drover.driver.v1.Portrait
+	8,  // 4: drover.driver.v1.Found.placement:type_name -> drover.driver.v1.Placement
+	9,  // 5: drover.driver.v1.Found.nics:type_name -> drover.driver.v1.Nic
+	6,  // 6: drover.driver.v1.AdoptRequest.machine:type_name -> drover.driver.v1.Machine
+	10, // 7: drover.driver.v1.AdoptResponse.state:type_name -> drover.driver.v1.State
+	0,  // 8: drover.driver.v1.AdoptionService.Discover:input_type -> drover.driver.v1.DiscoverRequest
+	3,  // 9: drover.driver.v1.AdoptionService.Adopt:input_type -> drover.driver.v1.AdoptRequest
+	1,  // 10: drover.driver.v1.AdoptionService.Discover:output_type -> drover.driver.v1.DiscoverResponse
+	4,  // 11: drover.driver.v1.AdoptionService.Adopt:output_type -> drover.driver.v1.AdoptResponse
+	10, // [10:12] is the sub-list for method output_type
+	8,  // [8:10] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_drover_driver_v1_adoption_proto_init() }
@@ -380,6 +437,7 @@ func file_drover_driver_v1_adoption_proto_init() {
 	if File_drover_driver_v1_adoption_proto != nil {
 		return
 	}
+	file_drover_driver_v1_disk_service_proto_init()
 	file_drover_driver_v1_machine_proto_init()
 	file_drover_driver_v1_state_proto_init()
 	type x struct{}

@@ -311,7 +311,9 @@ type Portrait struct {
 	// Owner.id in its common name. Such a client has no session.
 	ServesPeers bool `protobuf:"varint,11,opt,name=serves_peers,json=servesPeers,proto3" json:"serves_peers,omitempty"`
 	// Why it cannot move live; empty if nothing is known against that.
-	NoLive        string `protobuf:"bytes,12,opt,name=no_live,json=noLive,proto3" json:"no_live,omitempty"`
+	NoLive string `protobuf:"bytes,12,opt,name=no_live,json=noLive,proto3" json:"no_live,omitempty"`
+	// What keeps it from moving in any mode. Each one's field is a cause in one word, such as SharedDisk.
+	Blockers      []*Finding `protobuf:"bytes,13,rep,name=blockers,proto3" json:"blockers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -428,6 +430,13 @@ func (x *Portrait) GetNoLive() string {
 		return x.NoLive
 	}
 	return ""
+}
+
+func (x *Portrait) GetBlockers() []*Finding {
+	if x != nil {
+		return x.Blockers
+	}
+	return nil
 }
 
 type SourceDisk struct {
@@ -1345,6 +1354,113 @@ func (x *LandResponse) GetImageIds() []string {
 	return nil
 }
 
+type AdaptGuestRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The boot disk is first.
+	Disks   []*DiskRef `protobuf:"bytes,1,rep,name=disks,proto3" json:"disks,omitempty"`
+	Windows bool       `protobuf:"varint,2,opt,name=windows,proto3" json:"windows,omitempty"`
+	// Each has its mac and, if it is known to be static, its ip.
+	Nics          []*Nic `protobuf:"bytes,3,rep,name=nics,proto3" json:"nics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdaptGuestRequest) Reset() {
+	*x = AdaptGuestRequest{}
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdaptGuestRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdaptGuestRequest) ProtoMessage() {}
+
+func (x *AdaptGuestRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdaptGuestRequest.ProtoReflect.Descriptor instead.
+func (*AdaptGuestRequest) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *AdaptGuestRequest) GetDisks() []*DiskRef {
+	if x != nil {
+		return x.Disks
+	}
+	return nil
+}
+
+func (x *AdaptGuestRequest) GetWindows() bool {
+	if x != nil {
+		return x.Windows
+	}
+	return false
+}
+
+func (x *AdaptGuestRequest) GetNics() []*Nic {
+	if x != nil {
+		return x.Nics
+	}
+	return nil
+}
+
+type AdaptGuestResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why Windows gets no virtio drivers, with the fix; empty if it does.
+	NoWindowsDrivers string `protobuf:"bytes,1,opt,name=no_windows_drivers,json=noWindowsDrivers,proto3" json:"no_windows_drivers,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *AdaptGuestResponse) Reset() {
+	*x = AdaptGuestResponse{}
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdaptGuestResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdaptGuestResponse) ProtoMessage() {}
+
+func (x *AdaptGuestResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdaptGuestResponse.ProtoReflect.Descriptor instead.
+func (*AdaptGuestResponse) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *AdaptGuestResponse) GetNoWindowsDrivers() string {
+	if x != nil {
+		return x.NoWindowsDrivers
+	}
+	return ""
+}
+
 type PutFirmwareRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Owner         *Owner                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
@@ -1355,7 +1471,7 @@ type PutFirmwareRequest struct {
 
 func (x *PutFirmwareRequest) Reset() {
 	*x = PutFirmwareRequest{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[22]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1367,7 +1483,7 @@ func (x *PutFirmwareRequest) String() string {
 func (*PutFirmwareRequest) ProtoMessage() {}
 
 func (x *PutFirmwareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[22]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1380,7 +1496,7 @@ func (x *PutFirmwareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutFirmwareRequest.ProtoReflect.Descriptor instead.
 func (*PutFirmwareRequest) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{22}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PutFirmwareRequest) GetOwner() *Owner {
@@ -1405,7 +1521,7 @@ type PutFirmwareResponse struct {
 
 func (x *PutFirmwareResponse) Reset() {
 	*x = PutFirmwareResponse{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[23]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1417,7 +1533,7 @@ func (x *PutFirmwareResponse) String() string {
 func (*PutFirmwareResponse) ProtoMessage() {}
 
 func (x *PutFirmwareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[23]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1430,7 +1546,7 @@ func (x *PutFirmwareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutFirmwareResponse.ProtoReflect.Descriptor instead.
 func (*PutFirmwareResponse) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{23}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{25}
 }
 
 // CopyOrder moves part of a disk to a landing, to a stage, or from a stage to a landing. With only a stage, it removes that.
@@ -1454,7 +1570,7 @@ type CopyOrder struct {
 
 func (x *CopyOrder) Reset() {
 	*x = CopyOrder{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[24]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1582,7 @@ func (x *CopyOrder) String() string {
 func (*CopyOrder) ProtoMessage() {}
 
 func (x *CopyOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[24]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1595,7 @@ func (x *CopyOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyOrder.ProtoReflect.Descriptor instead.
 func (*CopyOrder) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{24}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CopyOrder) GetFrom() *DiskPart {
@@ -1545,7 +1661,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[25]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1557,7 +1673,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[25]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1570,7 +1686,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{25}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Peer) GetAddress() string {
@@ -1622,7 +1738,7 @@ type Stage struct {
 
 func (x *Stage) Reset() {
 	*x = Stage{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[26]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1634,7 +1750,7 @@ func (x *Stage) String() string {
 func (*Stage) ProtoMessage() {}
 
 func (x *Stage) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[26]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,7 +1763,7 @@ func (x *Stage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stage.ProtoReflect.Descriptor instead.
 func (*Stage) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{26}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Stage) GetFolder() string {
@@ -1743,7 +1859,7 @@ type S3Store struct {
 
 func (x *S3Store) Reset() {
 	*x = S3Store{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[27]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +1871,7 @@ func (x *S3Store) String() string {
 func (*S3Store) ProtoMessage() {}
 
 func (x *S3Store) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[27]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +1884,7 @@ func (x *S3Store) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use S3Store.ProtoReflect.Descriptor instead.
 func (*S3Store) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{27}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *S3Store) GetEndpoint() string {
@@ -1833,7 +1949,7 @@ type NfsStore struct {
 
 func (x *NfsStore) Reset() {
 	*x = NfsStore{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[28]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1845,7 +1961,7 @@ func (x *NfsStore) String() string {
 func (*NfsStore) ProtoMessage() {}
 
 func (x *NfsStore) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[28]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1858,7 +1974,7 @@ func (x *NfsStore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NfsStore.ProtoReflect.Descriptor instead.
 func (*NfsStore) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{28}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *NfsStore) GetServer() string {
@@ -1898,7 +2014,7 @@ type CopyDiskRequest struct {
 
 func (x *CopyDiskRequest) Reset() {
 	*x = CopyDiskRequest{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[29]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1910,7 +2026,7 @@ func (x *CopyDiskRequest) String() string {
 func (*CopyDiskRequest) ProtoMessage() {}
 
 func (x *CopyDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[29]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1923,7 +2039,7 @@ func (x *CopyDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyDiskRequest.ProtoReflect.Descriptor instead.
 func (*CopyDiskRequest) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{29}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CopyDiskRequest) GetOrder() *CopyOrder {
@@ -1945,7 +2061,7 @@ type CopyDiskResponse struct {
 
 func (x *CopyDiskResponse) Reset() {
 	*x = CopyDiskResponse{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[30]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2073,7 @@ func (x *CopyDiskResponse) String() string {
 func (*CopyDiskResponse) ProtoMessage() {}
 
 func (x *CopyDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[30]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2086,7 @@ func (x *CopyDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyDiskResponse.ProtoReflect.Descriptor instead.
 func (*CopyDiskResponse) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{30}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *CopyDiskResponse) GetResume() uint64 {
@@ -1996,7 +2112,7 @@ type InviteRequest struct {
 
 func (x *InviteRequest) Reset() {
 	*x = InviteRequest{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[31]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2124,7 @@ func (x *InviteRequest) String() string {
 func (*InviteRequest) ProtoMessage() {}
 
 func (x *InviteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[31]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2137,7 @@ func (x *InviteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InviteRequest.ProtoReflect.Descriptor instead.
 func (*InviteRequest) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{31}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *InviteRequest) GetOwner() *Owner {
@@ -2041,7 +2157,7 @@ type InviteResponse struct {
 
 func (x *InviteResponse) Reset() {
 	*x = InviteResponse{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[32]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2053,7 +2169,7 @@ func (x *InviteResponse) String() string {
 func (*InviteResponse) ProtoMessage() {}
 
 func (x *InviteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[32]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2066,7 +2182,7 @@ func (x *InviteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InviteResponse.ProtoReflect.Descriptor instead.
 func (*InviteResponse) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{32}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *InviteResponse) GetInvitation() []byte {
@@ -2090,7 +2206,7 @@ type MoveRequest struct {
 
 func (x *MoveRequest) Reset() {
 	*x = MoveRequest{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[33]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2218,7 @@ func (x *MoveRequest) String() string {
 func (*MoveRequest) ProtoMessage() {}
 
 func (x *MoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[33]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2231,7 @@ func (x *MoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
 func (*MoveRequest) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{33}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *MoveRequest) GetOwner() *Owner {
@@ -2156,7 +2272,7 @@ type MoveResponse struct {
 
 func (x *MoveResponse) Reset() {
 	*x = MoveResponse{}
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[34]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2168,7 +2284,7 @@ func (x *MoveResponse) String() string {
 func (*MoveResponse) ProtoMessage() {}
 
 func (x *MoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[34]
+	mi := &file_drover_driver_v1_disk_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2181,7 +2297,7 @@ func (x *MoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveResponse.ProtoReflect.Descriptor instead.
 func (*MoveResponse) Descriptor() ([]byte, []int) {
-	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{34}
+	return file_drover_driver_v1_disk_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *MoveResponse) GetDowntimeMs() uint64 {
@@ -2213,7 +2329,7 @@ const file_drover_driver_v1_disk_service_proto_rawDesc = "" +
 	"\x05Chunk\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
-	"\x05zeros\x18\x03 \x01(\x04R\x05zeros\"\x8d\x04\n" +
+	"\x05zeros\x18\x03 \x01(\x04R\x05zeros\"\xc4\x04\n" +
 	"\bPortrait\x122\n" +
 	"\x05disks\x18\x01 \x03(\v2\x1c.drover.driver.v1.SourceDiskR\x05disks\x128\n" +
 	"\x04macs\x18\x02 \x03(\v2$.drover.driver.v1.Portrait.MacsEntryR\x04macs\x126\n" +
@@ -2228,7 +2344,8 @@ const file_drover_driver_v1_disk_service_proto_rawDesc = "" +
 	"\fno_snapshots\x18\n" +
 	" \x01(\tR\vnoSnapshots\x12!\n" +
 	"\fserves_peers\x18\v \x01(\bR\vservesPeers\x12\x17\n" +
-	"\ano_live\x18\f \x01(\tR\x06noLive\x1a7\n" +
+	"\ano_live\x18\f \x01(\tR\x06noLive\x125\n" +
+	"\bblockers\x18\r \x03(\v2\x19.drover.driver.v1.FindingR\bblockers\x1a7\n" +
 	"\tMacsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb8\x01\n" +
@@ -2285,7 +2402,13 @@ const file_drover_driver_v1_disk_service_proto_rawDesc = "" +
 	"\vLandRequest\x12/\n" +
 	"\x05disks\x18\x01 \x03(\v2\x19.drover.driver.v1.DiskRefR\x05disks\"+\n" +
 	"\fLandResponse\x12\x1b\n" +
-	"\timage_ids\x18\x01 \x03(\tR\bimageIds\"{\n" +
+	"\timage_ids\x18\x01 \x03(\tR\bimageIds\"\x89\x01\n" +
+	"\x11AdaptGuestRequest\x12/\n" +
+	"\x05disks\x18\x01 \x03(\v2\x19.drover.driver.v1.DiskRefR\x05disks\x12\x18\n" +
+	"\awindows\x18\x02 \x01(\bR\awindows\x12)\n" +
+	"\x04nics\x18\x03 \x03(\v2\x15.drover.driver.v1.NicR\x04nics\"B\n" +
+	"\x12AdaptGuestResponse\x12,\n" +
+	"\x12no_windows_drivers\x18\x01 \x01(\tR\x10noWindowsDrivers\"{\n" +
 	"\x12PutFirmwareRequest\x12-\n" +
 	"\x05owner\x18\x01 \x01(\v2\x17.drover.driver.v1.OwnerR\x05owner\x126\n" +
 	"\bfirmware\x18\x02 \x01(\v2\x1a.drover.driver.v1.FirmwareR\bfirmware\"\x15\n" +
@@ -2346,7 +2469,7 @@ const file_drover_driver_v1_disk_service_proto_rawDesc = "" +
 	"\x10bytes_per_second\x18\x04 \x01(\x04R\x0ebytesPerSecond\"/\n" +
 	"\fMoveResponse\x12\x1f\n" +
 	"\vdowntime_ms\x18\x01 \x01(\x04R\n" +
-	"downtimeMs2\xf7\x05\n" +
+	"downtimeMs2\xd0\x06\n" +
 	"\vDiskService\x12K\n" +
 	"\x06Survey\x12\x1f.drover.driver.v1.SurveyRequest\x1a .drover.driver.v1.SurveyResponse\x12K\n" +
 	"\x06Intake\x12\x1f.drover.driver.v1.IntakeRequest\x1a .drover.driver.v1.IntakeResponse\x12N\n" +
@@ -2355,7 +2478,9 @@ const file_drover_driver_v1_disk_service_proto_rawDesc = "" +
 	"\n" +
 	"DigestDisk\x12#.drover.driver.v1.DigestDiskRequest\x1a$.drover.driver.v1.DigestDiskResponse\x12X\n" +
 	"\tWriteDisk\x12\".drover.driver.v1.WriteDiskRequest\x1a#.drover.driver.v1.WriteDiskResponse(\x010\x01\x12E\n" +
-	"\x04Land\x12\x1d.drover.driver.v1.LandRequest\x1a\x1e.drover.driver.v1.LandResponse\x12Z\n" +
+	"\x04Land\x12\x1d.drover.driver.v1.LandRequest\x1a\x1e.drover.driver.v1.LandResponse\x12W\n" +
+	"\n" +
+	"AdaptGuest\x12#.drover.driver.v1.AdaptGuestRequest\x1a$.drover.driver.v1.AdaptGuestResponse\x12Z\n" +
 	"\vPutFirmware\x12$.drover.driver.v1.PutFirmwareRequest\x1a%.drover.driver.v1.PutFirmwareResponse\x12S\n" +
 	"\bCopyDisk\x12!.drover.driver.v1.CopyDiskRequest\x1a\".drover.driver.v1.CopyDiskResponse0\x012\xa1\x01\n" +
 	"\vLiveService\x12K\n" +
@@ -2374,7 +2499,7 @@ func file_drover_driver_v1_disk_service_proto_rawDescGZIP() []byte {
 	return file_drover_driver_v1_disk_service_proto_rawDescData
 }
 
-var file_drover_driver_v1_disk_service_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_drover_driver_v1_disk_service_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_drover_driver_v1_disk_service_proto_goTypes = []any{
 	(*DiskRef)(nil),             // 0: drover.driver.v1.DiskRef
 	(*Extent)(nil),              // 1: drover.driver.v1.Extent
@@ -2398,80 +2523,89 @@ var file_drover_driver_v1_disk_service_proto_goTypes = []any{
 	(*WriteDiskResponse)(nil),   // 19: drover.driver.v1.WriteDiskResponse
 	(*LandRequest)(nil),         // 20: drover.driver.v1.LandRequest
 	(*LandResponse)(nil),        // 21: drover.driver.v1.LandResponse
-	(*PutFirmwareRequest)(nil),  // 22: drover.driver.v1.PutFirmwareRequest
-	(*PutFirmwareResponse)(nil), // 23: drover.driver.v1.PutFirmwareResponse
-	(*CopyOrder)(nil),           // 24: drover.driver.v1.CopyOrder
-	(*Peer)(nil),                // 25: drover.driver.v1.Peer
-	(*Stage)(nil),               // 26: drover.driver.v1.Stage
-	(*S3Store)(nil),             // 27: drover.driver.v1.S3Store
-	(*NfsStore)(nil),            // 28: drover.driver.v1.NfsStore
-	(*CopyDiskRequest)(nil),     // 29: drover.driver.v1.CopyDiskRequest
-	(*CopyDiskResponse)(nil),    // 30: drover.driver.v1.CopyDiskResponse
-	(*InviteRequest)(nil),       // 31: drover.driver.v1.InviteRequest
-	(*InviteResponse)(nil),      // 32: drover.driver.v1.InviteResponse
-	(*MoveRequest)(nil),         // 33: drover.driver.v1.MoveRequest
-	(*MoveResponse)(nil),        // 34: drover.driver.v1.MoveResponse
-	nil,                         // 35: drover.driver.v1.Portrait.MacsEntry
-	(*Owner)(nil),               // 36: drover.driver.v1.Owner
-	(*Platform)(nil),            // 37: drover.driver.v1.Platform
+	(*AdaptGuestRequest)(nil),   // 22: drover.driver.v1.AdaptGuestRequest
+	(*AdaptGuestResponse)(nil),  // 23: drover.driver.v1.AdaptGuestResponse
+	(*PutFirmwareRequest)(nil),  // 24: drover.driver.v1.PutFirmwareRequest
+	(*PutFirmwareResponse)(nil), // 25: drover.driver.v1.PutFirmwareResponse
+	(*CopyOrder)(nil),           // 26: drover.driver.v1.CopyOrder
+	(*Peer)(nil),                // 27: drover.driver.v1.Peer
+	(*Stage)(nil),               // 28: drover.driver.v1.Stage
+	(*S3Store)(nil),             // 29: drover.driver.v1.S3Store
+	(*NfsStore)(nil),            // 30: drover.driver.v1.NfsStore
+	(*CopyDiskRequest)(nil),     // 31: drover.driver.v1.CopyDiskRequest
+	(*CopyDiskResponse)(nil),    // 32: drover.driver.v1.CopyDiskResponse
+	(*InviteRequest)(nil),       // 33: drover.driver.v1.InviteRequest
+	(*InviteResponse)(nil),      // 34: drover.driver.v1.InviteResponse
+	(*MoveRequest)(nil),         // 35: drover.driver.v1.MoveRequest
+	(*MoveResponse)(nil),        // 36: drover.driver.v1.MoveResponse
+	nil,                         // 37: drover.driver.v1.Portrait.MacsEntry
+	(*Owner)(nil),               // 38: drover.driver.v1.Owner
+	(*Platform)(nil),            // 39: drover.driver.v1.Platform
+	(*Finding)(nil),             // 40: drover.driver.v1.Finding
+	(*Nic)(nil),                 // 41: drover.driver.v1.Nic
 }
 var file_drover_driver_v1_disk_service_proto_depIdxs = []int32{
-	36, // 0: drover.driver.v1.DiskRef.owner:type_name -> drover.driver.v1.Owner
+	38, // 0: drover.driver.v1.DiskRef.owner:type_name -> drover.driver.v1.Owner
 	0,  // 1: drover.driver.v1.DiskPart.disk:type_name -> drover.driver.v1.DiskRef
 	1,  // 2: drover.driver.v1.DiskPart.extents:type_name -> drover.driver.v1.Extent
 	5,  // 3: drover.driver.v1.Portrait.disks:type_name -> drover.driver.v1.SourceDisk
-	35, // 4: drover.driver.v1.Portrait.macs:type_name -> drover.driver.v1.Portrait.MacsEntry
-	37, // 5: drover.driver.v1.Portrait.platform:type_name -> drover.driver.v1.Platform
+	37, // 4: drover.driver.v1.Portrait.macs:type_name -> drover.driver.v1.Portrait.MacsEntry
+	39, // 5: drover.driver.v1.Portrait.platform:type_name -> drover.driver.v1.Platform
 	6,  // 6: drover.driver.v1.Portrait.firmware:type_name -> drover.driver.v1.Firmware
-	36, // 7: drover.driver.v1.SurveyRequest.owner:type_name -> drover.driver.v1.Owner
-	4,  // 8: drover.driver.v1.SurveyResponse.portrait:type_name -> drover.driver.v1.Portrait
-	9,  // 9: drover.driver.v1.IntakeResponse.intake:type_name -> drover.driver.v1.Intake
-	0,  // 10: drover.driver.v1.MapDiskRequest.disk:type_name -> drover.driver.v1.DiskRef
-	1,  // 11: drover.driver.v1.MapDiskResponse.extents:type_name -> drover.driver.v1.Extent
-	2,  // 12: drover.driver.v1.ReadDiskRequest.part:type_name -> drover.driver.v1.DiskPart
-	3,  // 13: drover.driver.v1.ReadDiskResponse.chunk:type_name -> drover.driver.v1.Chunk
-	2,  // 14: drover.driver.v1.DigestDiskRequest.part:type_name -> drover.driver.v1.DiskPart
-	2,  // 15: drover.driver.v1.WriteDiskRequest.open:type_name -> drover.driver.v1.DiskPart
-	3,  // 16: drover.driver.v1.WriteDiskRequest.chunk:type_name -> drover.driver.v1.Chunk
-	0,  // 17: drover.driver.v1.LandRequest.disks:type_name -> drover.driver.v1.DiskRef
-	36, // 18: drover.driver.v1.PutFirmwareRequest.owner:type_name -> drover.driver.v1.Owner
-	6,  // 19: drover.driver.v1.PutFirmwareRequest.firmware:type_name -> drover.driver.v1.Firmware
-	2,  // 20: drover.driver.v1.CopyOrder.from:type_name -> drover.driver.v1.DiskPart
-	0,  // 21: drover.driver.v1.CopyOrder.to:type_name -> drover.driver.v1.DiskRef
-	25, // 22: drover.driver.v1.CopyOrder.peer:type_name -> drover.driver.v1.Peer
-	26, // 23: drover.driver.v1.CopyOrder.stage:type_name -> drover.driver.v1.Stage
-	27, // 24: drover.driver.v1.Stage.s3:type_name -> drover.driver.v1.S3Store
-	28, // 25: drover.driver.v1.Stage.nfs:type_name -> drover.driver.v1.NfsStore
-	24, // 26: drover.driver.v1.CopyDiskRequest.order:type_name -> drover.driver.v1.CopyOrder
-	36, // 27: drover.driver.v1.InviteRequest.owner:type_name -> drover.driver.v1.Owner
-	36, // 28: drover.driver.v1.MoveRequest.owner:type_name -> drover.driver.v1.Owner
-	7,  // 29: drover.driver.v1.DiskService.Survey:input_type -> drover.driver.v1.SurveyRequest
-	10, // 30: drover.driver.v1.DiskService.Intake:input_type -> drover.driver.v1.IntakeRequest
-	12, // 31: drover.driver.v1.DiskService.MapDisk:input_type -> drover.driver.v1.MapDiskRequest
-	14, // 32: drover.driver.v1.DiskService.ReadDisk:input_type -> drover.driver.v1.ReadDiskRequest
-	16, // 33: drover.driver.v1.DiskService.DigestDisk:input_type -> drover.driver.v1.DigestDiskRequest
-	18, // 34: drover.driver.v1.DiskService.WriteDisk:input_type -> drover.driver.v1.WriteDiskRequest
-	20, // 35: drover.driver.v1.DiskService.Land:input_type -> drover.driver.v1.LandRequest
-	22, // 36: drover.driver.v1.DiskService.PutFirmware:input_type -> drover.driver.v1.PutFirmwareRequest
-	29, // 37: drover.driver.v1.DiskService.CopyDisk:input_type -> drover.driver.v1.CopyDiskRequest
-	31, // 38: drover.driver.v1.LiveService.Invite:input_type -> drover.driver.v1.InviteRequest
-	33, // 39: drover.driver.v1.LiveService.Move:input_type -> drover.driver.v1.MoveRequest
-	8,  // 40: drover.driver.v1.DiskService.Survey:output_type -> drover.driver.v1.SurveyResponse
-	11, // 41: drover.driver.v1.DiskService.Intake:output_type -> drover.driver.v1.IntakeResponse
-	13, // 42: drover.driver.v1.DiskService.MapDisk:output_type -> drover.driver.v1.MapDiskResponse
-	15, // 43: drover.driver.v1.DiskService.ReadDisk:output_type -> drover.driver.v1.ReadDiskResponse
-	17, // 44: drover.driver.v1.DiskService.DigestDisk:output_type -> drover.driver.v1.DigestDiskResponse
-	19, // 45: drover.driver.v1.DiskService.WriteDisk:output_type -> drover.driver.v1.WriteDiskResponse
-	21, // 46: drover.driver.v1.DiskService.Land:output_type -> drover.driver.v1.LandResponse
-	23, // 47: drover.driver.v1.DiskService.PutFirmware:output_type -> drover.driver.v1.PutFirmwareResponse
-	30, // 48: drover.driver.v1.DiskService.CopyDisk:output_type -> drover.driver.v1.CopyDiskResponse
-	32, // 49: drover.driver.v1.LiveService.Invite:output_type -> drover.driver.v1.InviteResponse
-	34, // 50: drover.driver.v1.LiveService.Move:output_type -> drover.driver.v1.MoveResponse
-	40, // [40:51] is the sub-list for method output_type
-	29, // [29:40] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	40, // 7: drover.driver.v1.Portrait.blockers:type_name -> drover.driver.v1.Finding
+	38, // 8: drover.driver.v1.SurveyRequest.owner:type_name -> drover.driver.v1.Owner
+	4,  // 9: drover.driver.v1.SurveyResponse.portrait:type_name -> drover.driver.v1.Portrait
+	9,  // 10: drover.driver.v1.IntakeResponse.intake:type_name -> drover.driver.v1.Intake
+	0,  // 11: drover.driver.v1.MapDiskRequest.disk:type_name -> drover.driver.v1.DiskRef
+	1,  // 12: drover.driver.v1.MapDiskResponse.extents:type_name -> drover.driver.v1.Extent
+	2,  // 13: drover.driver.v1.ReadDiskRequest.part:type_name -> drover.driver.v1.DiskPart
+	3,  // 14: drover.driver.v1.ReadDiskResponse.chunk:type_name -> drover.driver.v1.Chunk
+	2,  // 15: drover.driver.v1.DigestDiskRequest.part:type_name -> drover.driver.v1.DiskPart
+	2,  // 16: drover.driver.v1.WriteDiskRequest.open:type_name -> drover.driver.v1.DiskPart
+	3,  // 17: drover.driver.v1.WriteDiskRequest.chunk:type_name -> drover.driver.v1.Chunk
+	0,  // 18: drover.driver.v1.LandRequest.disks:type_name -> drover.driver.v1.DiskRef
+	0,  // 19: drover.driver.v1.AdaptGuestRequest.disks:type_name -> drover.driver.v1.DiskRef
+	41, // 20: drover.driver.v1.AdaptGuestRequest.nics:type_name -> drover.driver.v1.Nic
+	38, // 21: drover.driver.v1.PutFirmwareRequest.owner:type_name -> drover.driver.v1.Owner
+	6,  // 22: drover.driver.v1.PutFirmwareRequest.firmware:type_name -> drover.driver.v1.Firmware
+	2,  // 23: drover.driver.v1.CopyOrder.from:type_name -> drover.driver.v1.DiskPart
+	0,  // 24: drover.driver.v1.CopyOrder.to:type_name -> drover.driver.v1.DiskRef
+	27, // 25: drover.driver.v1.CopyOrder.peer:type_name -> drover.driver.v1.Peer
+	28, // 26: drover.driver.v1.CopyOrder.stage:type_name -> drover.driver.v1.Stage
+	29, // 27: drover.driver.v1.Stage.s3:type_name -> drover.driver.v1.S3Store
+	30, // 28: drover.driver.v1.Stage.nfs:type_name -> drover.driver.v1.NfsStore
+	26, // 29: drover.driver.v1.CopyDiskRequest.order:type_name -> drover.driver.v1.CopyOrder
+	38, // 30: drover.driver.v1.InviteRequest.owner:type_name -> drover.driver.v1.Owner
+	38, // 31: drover.driver.v1.MoveRequest.owner:type_name -> drover.driver.v1.Owner
+	7,  // 32: drover.driver.v1.DiskService.Survey:input_type -> drover.driver.v1.SurveyRequest
+	10, // 33: drover.driver.v1.DiskService.Intake:input_type -> drover.driver.v1.IntakeRequest
+	12, // 34: drover.driver.v1.DiskService.MapDisk:input_type -> drover.driver.v1.MapDiskRequest
+	14, // 35: drover.driver.v1.DiskService.ReadDisk:input_type -> drover.driver.v1.ReadDiskRequest
+	16, // 36: drover.driver.v1.DiskService.DigestDisk:input_type -> drover.driver.v1.DigestDiskRequest
+	18, // 37: drover.driver.v1.DiskService.WriteDisk:input_type -> drover.driver.v1.WriteDiskRequest
+	20, // 38: drover.driver.v1.DiskService.Land:input_type -> drover.driver.v1.LandRequest
+	22, // 39: drover.driver.v1.DiskService.AdaptGuest:input_type -> drover.driver.v1.AdaptGuestRequest
+	24, // 40: drover.driver.v1.DiskService.PutFirmware:input_type -> drover.driver.v1.PutFirmwareRequest
+	31, // 41: drover.driver.v1.DiskService.CopyDisk:input_type -> drover.driver.v1.CopyDiskRequest
+	33, // 42: drover.driver.v1.LiveService.Invite:input_type -> drover.driver.v1.InviteRequest
+	35, // 43: drover.driver.v1.LiveService.Move:input_type -> drover.driver.v1.MoveRequest
+	8,  // 44: drover.driver.v1.DiskService.Survey:output_type -> drover.driver.v1.SurveyResponse
+	11, // 45: drover.driver.v1.DiskService.Intake:output_type -> drover.driver.v1.IntakeResponse
+	13, // 46: drover.driver.v1.DiskService.MapDisk:output_type -> drover.driver.v1.MapDiskResponse
+	15, // 47: drover.driver.v1.DiskService.ReadDisk:output_type -> drover.driver.v1.ReadDiskResponse
+	17, // 48: drover.driver.v1.DiskService.DigestDisk:output_type -> drover.driver.v1.DigestDiskResponse
+	19, // 49: drover.driver.v1.DiskService.WriteDisk:output_type -> drover.driver.v1.WriteDiskResponse
+	21, // 50: drover.driver.v1.DiskService.Land:output_type -> drover.driver.v1.LandResponse
+	23, // 51: drover.driver.v1.DiskService.AdaptGuest:output_type -> drover.driver.v1.AdaptGuestResponse
+	25, // 52: drover.driver.v1.DiskService.PutFirmware:output_type -> drover.driver.v1.PutFirmwareResponse
+	32, // 53: drover.driver.v1.DiskService.CopyDisk:output_type -> drover.driver.v1.CopyDiskResponse
+	34, // 54: drover.driver.v1.LiveService.Invite:output_type -> drover.driver.v1.InviteResponse
+	36, // 55: drover.driver.v1.LiveService.Move:output_type -> drover.driver.v1.MoveResponse
+	44, // [44:56] is the sub-list for method output_type
+	32, // [32:44] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_drover_driver_v1_disk_service_proto_init() }
@@ -2486,7 +2620,7 @@ func file_drover_driver_v1_disk_service_proto_init() {
 		(*WriteDiskRequest_Chunk)(nil),
 		(*WriteDiskRequest_Sync)(nil),
 	}
-	file_drover_driver_v1_disk_service_proto_msgTypes[26].OneofWrappers = []any{
+	file_drover_driver_v1_disk_service_proto_msgTypes[28].OneofWrappers = []any{
 		(*Stage_Directory)(nil),
 		(*Stage_S3)(nil),
 		(*Stage_Nfs)(nil),
@@ -2497,7 +2631,7 @@ func file_drover_driver_v1_disk_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_driver_v1_disk_service_proto_rawDesc), len(file_drover_driver_v1_disk_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   36,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -26,6 +26,7 @@ const (
 	DiskService_DigestDisk_FullMethodName  = "/drover.driver.v1.DiskService/DigestDisk"
 	DiskService_WriteDisk_FullMethodName   = "/drover.driver.v1.DiskService/WriteDisk"
 	DiskService_Land_FullMethodName        = "/drover.driver.v1.DiskService/Land"
+	DiskService_AdaptGuest_FullMethodName  = "/drover.driver.v1.DiskService/AdaptGuest"
 	DiskService_PutFirmware_FullMethodName = "/drover.driver.v1.DiskService/PutFirmware"
 	DiskService_CopyDisk_FullMethodName    = "/drover.driver.v1.DiskService/CopyDisk"
 )
@@ -57,6 +58,9 @@ type DiskServiceClient interface {
 	WriteDisk(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteDiskRequest, WriteDiskResponse], error)
 	// Land ends the writing to all of a VM's landings, and brings them to where Apply can make disks of them.
 	Land(ctx context.Context, in *LandRequest, opts ...grpc.CallOption) (*LandResponse, error)
+	// AdaptGuest changes the guest on landings that have not landed, so that it runs on virtio with the addresses that it
+	// had. After a failure the landings are of no use. Without disks, it only says whether it could.
+	AdaptGuest(ctx context.Context, in *AdaptGuestRequest, opts ...grpc.CallOption) (*AdaptGuestResponse, error)
 	// PutFirmware gives a VM that has never run the state of another's firmware.
 	PutFirmware(ctx context.Context, in *PutFirmwareRequest, opts ...grpc.CallOption) (*PutFirmwareResponse, error)
 	// CopyDisk has the driver's own process move data, for as long as the call lasts.
@@ -153,6 +157,16 @@ func (c *diskServiceClient) Land(ctx context.Context, in *LandRequest, opts ...g
 	return out, nil
 }
 
+func (c *diskServiceClient) AdaptGuest(ctx context.Context, in *AdaptGuestRequest, opts ...grpc.CallOption) (*AdaptGuestResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AdaptGuestResponse)
+	err := c.cc.Invoke(ctx, DiskService_AdaptGuest_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *diskServiceClient) PutFirmware(ctx context.Context, in *PutFirmwareRequest, opts ...grpc.CallOption) (*PutFirmwareResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(PutFirmwareResponse)
@@ -209,6 +223,9 @@ type DiskServiceServer interface {
 	WriteDisk(grpc.BidiStreamingServer[WriteDiskRequest, WriteDiskResponse]) error
 	// Land ends the writing to all of a VM's landings, and brings them to where Apply can make disks of them.
 	Land(context.Context, *LandRequest) (*LandResponse, error)
+	// AdaptGuest changes the guest on landings that have not landed, so that it runs on virtio with the addresses that it
+	// had. After a failure the landings are of no use. Without disks, it only says whether it could.
+	AdaptGuest(context.Context, *AdaptGuestRequest) (*AdaptGuestResponse, error)
 	// PutFirmware gives a VM that has never run the state of another's firmware.
 	PutFirmware(context.Context, *PutFirmwareRequest) (*PutFirmwareResponse, error)
 	// CopyDisk has the driver's own process move data, for as long as the call lasts.
@@ -243,6 +260,9 @@ func (UnimplementedDiskServiceServer) WriteDisk(grpc.BidiStreamingServer[WriteDi
 }
 func (UnimplementedDiskServiceServer) Land(context.Context, *LandRequest) (*LandResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Land not implemented")
+}
+func (UnimplementedDiskServiceServer) AdaptGuest(context.Context, *AdaptGuestRequest) (*AdaptGuestResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AdaptGuest not implemented")
 }
 func (UnimplementedDiskServiceServer) PutFirmware(context.Context, *PutFirmwareRequest) (*PutFirmwareResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method PutFirmware not implemented")
@@ -379,6 +399,24 @@ func _DiskService_Land_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _DiskService_AdaptGuest_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AdaptGuestRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DiskServiceServer).AdaptGuest(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DiskService_AdaptGuest_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DiskServiceServer).AdaptGuest(ctx, req.(*AdaptGuestRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _DiskService_PutFirmware_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PutFirmwareRequest)
 	if err := dec(in); err != nil {
@@ -434,6 +472,10 @@ var DiskService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Land",
 			Handler:    _DiskService_Land_Handler,
+		},
+		{
+			MethodName: "AdaptGuest",
+			Handler:    _DiskService_AdaptGuest_Handler,
 		},
 		{
 			MethodName: "PutFirmware",

@@ -178,7 +178,9 @@ type Machine struct {
 	Unseeded bool `protobuf:"varint,26,opt,name=unseeded,proto3" json:"unseeded,omitempty"`
 	// Not empty while another VM has taken this one's place. It is kept with the owner mark and reported back in State,
 	// and the hypervisor must not start the VM by itself. It changes no power.
-	Fence         string `protobuf:"bytes,27,opt,name=fence,proto3" json:"fence,omitempty"`
+	Fence string `protobuf:"bytes,27,opt,name=fence,proto3" json:"fence,omitempty"`
+	// Its Windows has virtio drivers. It is read only when the VM is created.
+	Virtio        bool `protobuf:"varint,28,opt,name=virtio,proto3" json:"virtio,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -400,6 +402,13 @@ func (x *Machine) GetFence() string {
 		return x.Fence
 	}
 	return ""
+}
+
+func (x *Machine) GetVirtio() bool {
+	if x != nil {
+		return x.Virtio
+	}
+	return false
 }
 
 // Placement pins a VM inside its hypervisor. What is empty is left to the Provider's defaults. Every name that
@@ -1099,7 +1108,7 @@ const file_drover_driver_v1_machine_proto_rawDesc = "" +
 	"\x05Owner\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"\x98\t\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xb0\t\n" +
 	"\aMachine\x12-\n" +
 	"\x05owner\x18\x01 \x01(\v2\x17.drover.driver.v1.OwnerR\x05owner\x12!\n" +
 	"\fdisplay_name\x18\x02 \x01(\tR\vdisplayName\x12\x12\n" +
@@ -1133,7 +1142,8 @@ const file_drover_driver_v1_machine_proto_rawDesc = "" +
 	"systemUuid\x12\x1a\n" +
 	"\bemulated\x18\x19 \x01(\bR\bemulated\x12\x1a\n" +
 	"\bunseeded\x18\x1a \x01(\bR\bunseeded\x12\x14\n" +
-	"\x05fence\x18\x1b \x01(\tR\x05fence\x1a>\n" +
+	"\x05fence\x18\x1b \x01(\tR\x05fence\x12\x16\n" +
+	"\x06virtio\x18\x1c \x01(\bR\x06virtio\x1a>\n" +
 	"\x10ExtraConfigEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb5\x01\n" +

@@ -1,0 +1,74 @@
+//go:build bench
+
+package bench_test
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/test/check"
+	"github.com/drover-vm/drover/test/host"
+)
+
+func TestPlanning(t *testing.T) {
+	calls := func(vms int) (count float64) {
+		t.Run(fmt.Sprint(vms), func(t *testing.T) {
+			s := newVSphereSite(t)
+			s.AddProxmox()
+			s.v.Operator(t).Populate(vms)
+			time.Sleep(settleTime)
+			count = s.requestsIn(func() {
+				s.Feed(s.Do("migrate", "plan", "--from", "vcenter", "--to", "pve", "--match", "^app-"), "apply", "-f", "-")
+				check.Contains(t, s.Do("migrate", "report", "vcenter-to-pve"), fmt.Sprint(vms, " VMs hold about"))
+			}, 0)
+		})
+		return count
+	}
+	few, many := calls(30), calls(300)
+	row("vSphere calls to plan and preflight 300 VMs / 30", many/few, 2, fmt.Sprintf("%v against %v", many, few))
+}
+
+// It needs 13 GiB of free disk.
+func TestWave(t *testing.T) {
+	const vms, atOnce = 6, 2
+	s := withSecondProvider(t)
+	for i := range vms {
+		withData(s, fmt.Sprint("vm-", i), 1)
+	}
+	plan := strings.Replace(s.Do("migrate", "plan", "--from", "local", "--to", "next", "--name", "out"), "adaptGuests: true", fmt.Sprintf("limits: {total: %d}", atOnce), 1)
+	s.Feed(plan, "apply", "-f", "-")
+	collected := func() {
+		check.OK(t, s.Client().DeleteAllOf(t.Context(), &api.VMMigration{}, client.InNamespace("default")))
+		// These are tiny and the receipts.
+		check.Eventually(t, "the collection", func() (bool, any) { return len(host.Entries(s, s.Dir.Path("providers", "next", "images"))) <= 2, nil })
+		syscall.Sync()
+	}
+	compare(fmt.Sprintf("wave of %d GiB, %d at once / that at the rate of %[2]d single migrations", vms, atOnce), 1.2, 3, func() float64 {
+		defer collected()
+		defer s.Do("migrate", "rollback", "out", "--wave", "wave-1", "--yes")
+		return timed(func() {
+			s.Do("migrate", "start", "out", "--no-wait")
+			s.Do("migrate", "cutover", "out", "--wave", "wave-1")
+		})
+	}, func() float64 {
+		defer collected()
+		var group sync.WaitGroup
+		seconds := timed(func() {
+			for i := range atOnce {
+				group.Go(func() { s.Do("migrate", fmt.Sprint("vm-", i), "--to", "next") })
+			}
+			group.Wait()
+		})
+		for i := range atOnce {
+			s.Do("migrate", "rollback", fmt.Sprint("vm-", i), "--yes")
+		}
+		return seconds * vms / atOnce
+	})
+}

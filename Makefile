@@ -2,8 +2,9 @@
 export CGO_ENABLED := 0
 GO_BUILD := go build -ldflags='-s -w'
 GO_TEST := go test -vet=off -count=1
+WITH_NPM = @command -v npm >/dev/null || { echo "==> Without npm, drover is built without its web console"; exit 0; };
 
-.PHONY: build dist demo test test-long test-real bench lint generate check-generated deps test-deps FORCE
+.PHONY: build dist demo test test-long test-real bench lint generate check-generated screenshot deps test-deps FORCE
 
 build: bin/drover bin/drover-agent
 
@@ -36,15 +37,21 @@ bench: test-deps
 	@hack/deps.sh long
 	$(GO_TEST) -timeout 90m -tags bench -v ./test/bench
 
-lint: bin/tools/golangci-lint
+lint: bin/tools/golangci-lint web/node_modules/.package-lock.json
 	bin/tools/golangci-lint run
 	go vet -tags long,bench,real ./...
+	cd web && npm run --silent check
 
 generate: bin/tools/controller-gen
 	hack/generate.sh
 
 check-generated: bin/tools/controller-gen
 	hack/check-generated.sh
+
+screenshot: test-deps
+	mkdir -p bin/pictures
+	$(GO_TEST) -run TestTheConsole ./test/e2e -pictures "$(CURDIR)/bin/pictures"
+	cp bin/pictures/vm-light.png docs/console.png
 
 deps:
 	@hack/deps.sh
@@ -54,8 +61,14 @@ test-deps: deps build bin/test/apiserver bin/test/kubectl
 	go run ./test/prepare
 
 # Go knows what is out of date, so these always ask it.
-bin/drover: FORCE
+bin/drover: internal/ui/dist/index.html FORCE
 	@hack/build.sh $(GO_BUILD) -o $@ ./cmd/drover
+
+web/node_modules/.package-lock.json: web/package-lock.json
+	$(WITH_NPM) cd web && npm ci --ignore-scripts --no-audit --no-fund
+
+internal/ui/dist/index.html: web/node_modules/.package-lock.json web/build.mjs $(wildcard web/src/*.* web/src/*/*.*)
+	$(WITH_NPM) cd web && node build.mjs
 
 bin/drover-agent: FORCE
 	$(GO_BUILD) -o $@ ./cmd/drover-agent

@@ -25,6 +25,7 @@ libvirtd libvirt-daemon
 dnsmasq dnsmasq-base
 iptables iptables
 sshd openssh-server
+chromium chromium
 END
 [ "${1-}" != long ] || need <<'END'
 mmdebstrap mmdebstrap
@@ -53,6 +54,7 @@ sqfstar squashfs-tools
 xz xz-utils
 swtpm swtpm
 nft nftables
+npm npm
 /usr/share/OVMF ovmf
 END
 

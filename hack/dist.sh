@@ -16,6 +16,8 @@ pack() { tar --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_D
 echo "==> The archive and the .deb"
 usr=$work/deb/usr
 install -D -t "$usr/bin" bin/drover bin/drover-agent
+ln -s drover "$usr/bin/kubectl-drover"
+ln -s drover "$usr/bin/kubectl_complete-drover"
 install -D -m 644 -t "$usr/lib/systemd/system" packaging/*.service
 install -D -m 644 LICENSE "$usr/share/doc/drover/copyright"
 cp -r README.md docs "$usr/share/doc/drover"

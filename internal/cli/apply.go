@@ -5,9 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -19,12 +16,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
-	"github.com/drover-vm/drover/internal/manifest"
 	"github.com/drover-vm/drover/internal/memo"
 )
 
 type apply struct {
-	files    []string
+	files    manifests
 	wait     bool
 	patience patience
 	output   format
@@ -39,7 +35,7 @@ func (a *app) applyCommand() *cobra.Command {
 		Args:    names(0, 0),
 		RunE:    a.withSession(p.run),
 	}
-	cmd.Flags().StringArrayVarP(&p.files, "filename", "f", nil, "a YAML or JSON file, a directory of them, or - for standard input")
+	p.files.addTo(cmd)
 	cmd.Flags().BoolVar(&p.wait, "wait", false, "wait until the VMs and VMSets among them are ready")
 	p.patience.addTimeoutTo(cmd)
 	p.output.addTo(cmd)
@@ -48,10 +44,7 @@ func (a *app) applyCommand() *cobra.Command {
 
 // run reads every file before it sends anything, so that a slip in the last one changes nothing.
 func (p *apply) run(ctx context.Context, s *session, _ []string) error {
-	if len(p.files) == 0 {
-		return errors.New("name a manifest: drover apply -f FILE")
-	}
-	objects, err := readAllManifests(p.files, s.in)
+	objects, err := p.files.objects(s.in)
 	if err != nil {
 		return err
 	}
@@ -68,13 +61,13 @@ func (p *apply) run(ctx context.Context, s *session, _ []string) error {
 	)
 	for _, obj := range objects {
 		name := strings.ToLower(obj.GetKind()) + "/" + obj.GetName()
-		change, err := s.applyOne(ctx, anyKind, obj)
+		before, err := s.applyOne(ctx, anyKind, obj)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", name, err))
 			continue
 		}
 		if applied = append(applied, obj); p.output == "" {
-			fmt.Fprintln(s.out, name, change)
+			fmt.Fprintln(s.out, name, cmp.Or(map[string]string{obj.GetResourceVersion(): "unchanged", "": "created"}[before.GetResourceVersion()], "configured"))
 		}
 	}
 	if len(errs) == 0 && p.wait {
@@ -89,37 +82,32 @@ func rank(obj *unstructured.Unstructured) int {
 	return map[string]int{"Namespace": -1, "VirtualMachine": 1, "VMSet": 1}[obj.GetKind()]
 }
 
-func (s *session) applyOne(ctx context.Context, c client.Client, obj *unstructured.Unstructured) (change string, _ error) {
+// applyOne returns the object as it was, and leaves obj as it is now.
+func (s *session) applyOne(ctx context.Context, c client.Client, obj *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	namespaced, err := c.IsObjectNamespaced(obj)
 	switch {
 	case meta.IsNoMatchError(err):
-		return "", fmt.Errorf("the API server has no kind %q in %q; check the spelling and letter case", obj.GetKind(), obj.GetAPIVersion())
+		return nil, fmt.Errorf("the API server has no kind %q in %q; check the spelling and letter case", obj.GetKind(), obj.GetAPIVersion())
 	case err != nil:
-		return "", err
+		return nil, err
 	case namespaced && obj.GetNamespace() == "":
 		obj.SetNamespace(s.namespace)
 	case namespaced && s.app.namespace != "" && obj.GetNamespace() != s.namespace:
-		return "", fmt.Errorf("it is in the namespace %s and -n says %s; leave one out", obj.GetNamespace(), s.namespace)
+		return nil, fmt.Errorf("it is in the namespace %s and -n says %s; leave one out", obj.GetNamespace(), s.namespace)
 	}
 	before := &unstructured.Unstructured{}
 	before.SetGroupVersionKind(obj.GroupVersionKind())
 	if err := c.Get(ctx, client.ObjectKeyFromObject(obj), before); client.IgnoreNotFound(err) != nil {
-		return "", err
+		return nil, err
 	}
 	dropServerFields(obj)
 	keepClaim(obj, before)
 	// The manifest wins over `drover stop` and the like, as it does with a plain `kubectl apply`.
 	if err := c.Apply(ctx, client.ApplyConfigurationFromUnstructured(obj), client.ForceOwnership); err != nil {
-		return "", err
+		return nil, err
 	}
 	obj.SetManagedFields(nil)
-	switch before.GetResourceVersion() {
-	case "":
-		return "created", nil
-	case obj.GetResourceVersion():
-		return "unchanged", nil
-	}
-	return "configured", nil
+	return before, nil
 }
 
 // dropServerFields removes what `list -o yaml` adds to a manifest, which is not the user's to set.
@@ -180,56 +168,4 @@ func (p *apply) awaitSet(ctx context.Context, s *session, key client.ObjectKey) 
 		fmt.Fprint(s.out, text)
 	}
 	return err
-}
-
-func readAllManifests(names []string, stdin io.Reader) (objects []*unstructured.Unstructured, _ error) {
-	for _, name := range names {
-		more, err := readManifests(name, stdin)
-		if err != nil {
-			return nil, err
-		} else if len(more) == 0 {
-			return nil, fmt.Errorf("%s holds no objects", name)
-		}
-		objects = append(objects, more...)
-	}
-	return objects, nil
-}
-
-// readManifests reads a file, the manifests directly in a directory, or for "-" stdin.
-func readManifests(name string, stdin io.Reader) ([]*unstructured.Unstructured, error) {
-	if name == "-" {
-		return parse("standard input", stdin)
-	}
-	f, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.IsDir() {
-		return parse(name, f)
-	}
-	entries, err := os.ReadDir(name)
-	if err != nil {
-		return nil, err
-	}
-	var objects []*unstructured.Unstructured
-	for _, entry := range entries {
-		if entry.IsDir() || !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name()))) {
-			continue
-		}
-		more, err := readManifests(filepath.Join(name, entry.Name()), nil)
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, more...)
-	}
-	return objects, nil
-}
-
-func parse(name string, r io.Reader) ([]*unstructured.Unstructured, error) {
-	objects, err := manifest.Parse(r)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	return objects, nil
 }

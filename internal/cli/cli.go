@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -30,7 +33,15 @@ type app struct {
 	// inSandbox has the commands for guests mean sandboxes, and container one of theirs.
 	inSandbox bool
 	container string
+
+	selector    selector
+	yes, dryRun bool
+	// deeds is told of what a dry run would have done.
+	deeds io.Writer
 }
+
+// The exit codes, beside 0 and an interrupt's.
+const exitFailed, exitUsage, exitDiffers = 1, 2, 3
 
 // exitError ends the program with a code of its own, and a message if it wraps an error.
 type exitError struct {
@@ -59,7 +70,8 @@ func Main(ctx context.Context, args []string, in io.Reader, out, errOut io.Write
 		a.snapshotCommand(), a.cloneCommand(), a.migrateCommand(), a.scaleCommand(), a.rolloutCommand(), a.placeCommand(),
 		a.providerCommand(), a.imageCommand(), a.networkCommand(), a.sandboxCommand(), a.poolCommand(),
 		a.execCommand(), a.shellCommand(), a.copyCommand(), a.portForwardCommand(), a.vncCommand(),
-		a.consoleCommand(), a.logsCommand(), a.versionCommand())
+		a.consoleCommand(), a.logsCommand(), a.versionCommand(),
+		a.describeCommand(), a.doctorCommand(), a.diffCommand(), a.validateCommand(), a.topCommand(), a.resizeCommand(), a.uiCommand())
 	for _, cmd := range more {
 		if group, _, err := root.Find([]string{cmd.Name()}); err == nil && group != root {
 			group.AddCommand(cmd.Commands()...)
@@ -67,16 +79,26 @@ func Main(ctx context.Context, args []string, in io.Reader, out, errOut io.Write
 			root.AddCommand(cmd)
 		}
 	}
+	a.unify(root, "")
+	if filepath.Base(os.Args[0]) == "kubectl-drover" {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl drover"}
+	} else if filepath.Base(os.Args[0]) == "kubectl_complete-drover" {
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
 	root.SetIn(in)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())
+		return exitError{exitUsage, fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())}
 	})
 	root.SetArgs(args)
 	root.SetOut(out)
 	root.SetErr(errOut)
 
-	err := root.ExecuteContext(ctx)
-	exit := exitError{code: 1, err: err}
+	ran, err := root.ExecuteContextC(ctx)
+	exit := exitError{code: exitFailed, err: err}
+	if ran.HasSubCommands() && ran.Args == nil || ran.Annotations[isGroup] != "" {
+		// Only an unknown verb fails here.
+		exit.code = exitUsage
+	}
 	switch errors.As(err, &exit); {
 	case err == nil:
 		return 0
@@ -84,7 +106,7 @@ func Main(ctx context.Context, args []string, in io.Reader, out, errOut io.Write
 		return 128 + int(syscall.SIGINT)
 	case exit.err != nil:
 		for line := range strings.Lines(strings.TrimSpace(explain(exit.err))) {
-			fmt.Fprintln(errOut, "drover:", strings.TrimSpace(line))
+			fmt.Fprintln(errOut, "drover:", printable(strings.TrimSpace(line)))
 		}
 	}
 	return exit.code
@@ -93,6 +115,8 @@ func Main(ctx context.Context, args []string, in io.Reader, out, errOut io.Write
 func explain(err error) string {
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return err.Error() + "; if that is a standalone, start it with: drover up --detach"
+	} else if apierrors.IsUnauthorized(err) {
+		return "the API server has refused your login, which may have expired; log in again, or renew the kubeconfig"
 	}
 	return err.Error()
 }
@@ -107,15 +131,17 @@ func silenceLibraries() {
 func names(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || most >= 0 && len(args) > most {
-			return fmt.Errorf("usage: %s", cmd.UseLine())
+			return exitError{exitUsage, fmt.Errorf("usage: %s", cmd.UseLine())}
 		}
 		return nil
 	}
 }
 
+const isGroup = "group"
+
 // group is a command that only holds others.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, Annotations: map[string]string{isGroup: "true"}, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 	cmd.AddCommand(commands...)
 	return cmd
 }

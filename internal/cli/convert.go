@@ -11,14 +11,14 @@ import (
 )
 
 func (a *app) convertCommand() *cobra.Command {
-	var files []string
+	var files manifests
 	cmd := &cobra.Command{
 		Use: "convert -f FILE", Short: "Turn a KubeVirt MachineDeployment into a Provider and a node pool", Args: cobra.NoArgs,
 		Long: "Turn a MachineDeployment of machine-controller's KubeVirt provider into a Provider, a VMImage and a VMSet of nodes.\n\n" +
 			"It prints their manifests, and changes nothing. What is left to do by hand goes to standard error.",
 		Example: "  drover convert -f workers.yaml >pool.yaml",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			objects, err := readAllManifests(files, cmd.InOrStdin())
+			objects, err := files.objects(cmd.InOrStdin())
 			if err != nil {
 				return err
 			}
@@ -41,7 +41,7 @@ func (a *app) convertCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "file or directory with MachineDeployments; - is standard input")
+	files.addTo(cmd)
 	_ = cmd.MarkFlagRequired("filename")
 	return cmd
 }

@@ -20,16 +20,7 @@ import (
 
 // customize puts the flags that need no server into spec.
 func (l *launch) customize(s *session, spec *api.VirtualMachineSpec) (err error) {
-	var resources api.VirtualMachineResources
-	if l.cpus != 0 {
-		resources.CPU, spec.Resources = &l.cpus, &resources
-	}
-	if l.memory != 0 {
-		resources.MemoryMiB, spec.Resources = new(int64(l.memory)), &resources
-	}
-	if l.disk != 0 {
-		spec.BootDisk = &api.BootDisk{SizeGiB: new(int32((l.disk + 1023) / 1024))}
-	}
+	l.sizing.applyTo(spec)
 	if l.userData != "" {
 		spec.UserData, err = readUserData(l.userData, s.in)
 	}

@@ -35,7 +35,7 @@ func (a *app) listImagesCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List images, or the catalog", Args: names(0, 0)}
 	list := a.withSession(func(ctx context.Context, s *session, _ []string) error {
 		var images api.VMImageList
-		if err := s.client.List(ctx, &images, s.scope(all)); err != nil {
+		if err := s.client.List(ctx, &images, s.scope(all), &s.selector); err != nil {
 			return err
 		}
 		rows := newTable(all)

@@ -31,8 +31,7 @@ const tinyImage = "tiny"
 type launch struct {
 	image, class, provider     string
 	instancetype               string
-	cpus                       int32
-	memory, disk               size
+	sizing                     sizing
 	userData                   string
 	ports, networks, addresses []string
 	patience                   patience
@@ -52,9 +51,7 @@ func (a *app) launchCommand() *cobra.Command {
 	cmd.Flags().StringVar(&l.class, "class", "", "VMClass that gives the size (default: tiny for the image tiny, else small)")
 	cmd.Flags().StringVar(&l.instancetype, "instancetype", "", "instance type that gives the size in place of a class, such as u1.medium")
 	cmd.Flags().StringVar(&l.provider, "provider", "", "Provider to run on (default: the first that can)")
-	cmd.Flags().Int32Var(&l.cpus, "cpus", 0, "virtual CPUs (default: the class's)")
-	cmd.Flags().Var(&l.memory, "memory", "memory, such as 512M or 4G (default: the class's)")
-	cmd.Flags().Var(&l.disk, "disk", "size of the boot disk, such as 40G (default: the class's)")
+	l.sizing.addTo(cmd, "the class's")
 	cmd.Flags().StringVar(&l.userData, "user-data", "", "file with cloud-init user data or an Ignition config; - is standard input")
 	cmd.Flags().StringArrayVarP(&l.ports, "publish", "p", nil, "lead a port of the host to the guest, as [IP:]HOST:GUEST[/udp]")
 	cmd.Flags().StringArrayVar(&l.networks, "network", nil, "network to put a NIC on, as NAME or NAMESPACE/NAME; repeat it for more NICs")

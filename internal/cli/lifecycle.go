@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -15,8 +16,24 @@ import (
 	"github.com/drover-vm/drover/internal/adoption"
 )
 
-// getAll fails before anything is done if one of the names is mistyped.
+// selected returns the VMs that the selector takes, and without one all.
+func (s *session) selected(ctx context.Context) (vms []*api.VirtualMachine, _ error) {
+	var list api.VirtualMachineList
+	err := s.client.List(ctx, &list, s.scope(false), &s.selector)
+	for i := range list.Items {
+		vms = append(vms, &list.Items[i])
+	}
+	if err == nil && len(vms) == 0 && s.selector.Selector != nil {
+		return nil, fmt.Errorf("no VM in the namespace %s has the labels %s", s.namespace, s.selector.Selector)
+	}
+	return vms, err
+}
+
+// getAll fails before anything is done if one of the names is mistyped. A selector stands for names.
 func (s *session) getAll(ctx context.Context, names []string) ([]*api.VirtualMachine, error) {
+	if len(names) == 0 && s.selector.Selector != nil {
+		return s.selected(ctx)
+	}
 	var vms []*api.VirtualMachine
 	for _, name := range names {
 		vm, err := s.get(ctx, name)
@@ -159,6 +176,17 @@ func (a *app) deleteCommand() *cobra.Command {
 		vms, err := s.getAll(ctx, args)
 		if err != nil {
 			return err
+		}
+		var doomed []string
+		for _, vm := range vms {
+			if vm.Status.ID != "" && vm.Spec.DeletionPolicy != api.DeletionPolicyOrphan {
+				doomed = append(doomed, vm.Name)
+			}
+		}
+		if len(doomed) > 0 {
+			if err := s.confirm(ctx, "the disks and snapshots of "+strings.Join(doomed, ", ")); err != nil {
+				return err
+			}
 		}
 		for _, vm := range vms {
 			if err := s.client.Delete(ctx, vm, client.Preconditions{UID: &vm.UID}); client.IgnoreNotFound(err) != nil {

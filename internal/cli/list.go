@@ -22,7 +22,7 @@ func (a *app) listCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List VMs", Args: names(0, 0)}
 	cmd.RunE = a.withSession(func(ctx context.Context, s *session, _ []string) error {
 		var vms api.VirtualMachineList
-		if err := s.client.List(ctx, &vms, s.scope(all)); err != nil {
+		if err := s.client.List(ctx, &vms, s.scope(all), &s.selector); err != nil {
 			return err
 		}
 		if len(vms.Items) == 0 && output == "" {
@@ -43,10 +43,8 @@ func vmTable(vms []api.VirtualMachine, withNamespace bool, now time.Time) string
 	rows := newTable(withNamespace)
 	rows.add("NAMESPACE", "NAME", "STATE", "CPUS", "MEMORY", "IMAGE", "ADDRESSES", "AGE")
 	for _, vm := range vms {
-		var cpus, memory, image string
-		if size := vm.Status.CurrentResources; size != nil && size.CPU != nil && size.MemoryMiB != nil {
-			cpus, memory = fmt.Sprint(*size.CPU), resource.NewQuantity(*size.MemoryMiB<<20, resource.BinarySI).String()
-		}
+		cpus, memory := sizeOf(&vm)
+		image := ""
 		if vm.Spec.ImageRef != nil {
 			image = vm.Spec.ImageRef.Name
 		}
@@ -55,4 +53,11 @@ func vmTable(vms []api.VirtualMachine, withNamespace bool, now time.Time) string
 		rows.note(&vm, vm.Status.Conditions)
 	}
 	return rows.String()
+}
+
+func sizeOf(vm *api.VirtualMachine) (cpus, memory string) {
+	if size := vm.Status.CurrentResources; size != nil && size.CPU != nil && size.MemoryMiB != nil {
+		return fmt.Sprint(*size.CPU), resource.NewQuantity(*size.MemoryMiB<<20, resource.BinarySI).String()
+	}
+	return "", ""
 }

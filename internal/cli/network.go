@@ -184,7 +184,7 @@ func (a *app) listNetworksCommand() *cobra.Command {
 		Use: "list", Aliases: []string{"ls"}, Short: "List networks", Args: names(0, 0),
 		RunE: a.withSession(func(ctx context.Context, s *session, _ []string) error {
 			var networks api.VMNetworkAttachmentList
-			if err := s.client.List(ctx, &networks, s.scope(all)); err != nil {
+			if err := s.client.List(ctx, &networks, s.scope(all), &s.selector); err != nil {
 				return err
 			}
 			rows := newTable(all)

@@ -27,7 +27,7 @@ func (f *format) Set(value string) error {
 
 // print writes value in the format asked for, or else text.
 func (f *format) print(w io.Writer, value any, text string) (err error) {
-	data := []byte(text)
+	data := []byte(printable(text))
 	switch *f {
 	case "json":
 		data, err = json.MarshalIndent(value, "", "  ")

@@ -19,10 +19,13 @@ import (
 )
 
 type place struct {
-	files  []string
+	files  manifests
 	top    int
 	output format
 }
+
+// bearOnVMs are the kinds that a question about a VM can bring along.
+var bearOnVMs = []string{"VMPlacementPolicy", "VMClass", "VMImage", "VMNetworkAttachment", "Secret"}
 
 // ranked is the answer for one VM.
 type ranked struct {
@@ -40,16 +43,14 @@ func (a *app) placeCommand() *cobra.Command {
 		Args:    names(0, 0),
 		RunE:    a.withSession(p.run),
 	}
-	cmd.Flags().StringArrayVarP(&p.files, "filename", "f", nil, "a YAML or JSON file, a directory of them, or - for standard input")
+	p.files.addTo(cmd)
 	cmd.Flags().IntVar(&p.top, "top", 10, "how many places to list")
 	p.output.addTo(cmd)
 	return cmd
 }
 
 func (p *place) run(ctx context.Context, s *session, _ []string) error {
-	if len(p.files) == 0 {
-		return errors.New("name a manifest: drover place -f FILE")
-	} else if p.top < 1 || p.top > gateway.MaxRanked {
+	if p.top < 1 || p.top > gateway.MaxRanked {
 		return fmt.Errorf("--top: give a number from 1 to %d", gateway.MaxRanked)
 	}
 	vms, others, err := p.read(s)
@@ -77,19 +78,19 @@ func (p *place) run(ctx context.Context, s *session, _ []string) error {
 
 // read returns the VMs, a set's first member among them, and the objects that can bear on their places.
 func (p *place) read(s *session) (vms, others []*unstructured.Unstructured, _ error) {
-	objects, err := readAllManifests(p.files, s.in)
+	objects, err := p.files.objects(s.in)
 	for _, obj := range objects {
 		if s.app.namespace != "" && cmp.Or(obj.GetNamespace(), s.namespace) != s.namespace {
 			return nil, nil, fmt.Errorf("%s is in the namespace %s and -n says %s; leave one out", obj.GetName(), obj.GetNamespace(), s.namespace)
 		}
 		obj.SetNamespace(cmp.Or(obj.GetNamespace(), s.namespace))
-		switch dropServerFields(obj); obj.GetKind() {
-		case "VirtualMachine":
+		switch dropServerFields(obj); {
+		case obj.GetKind() == "VirtualMachine":
 			vms = append(vms, obj)
-		case "VMSet":
+		case obj.GetKind() == "VMSet":
 			member, memberErr := firstMember(obj)
 			vms, err = append(vms, member), cmp.Or(err, memberErr)
-		case "VMPlacementPolicy", "VMClass", "VMImage", "VMNetworkAttachment", "Secret":
+		case slices.Contains(bearOnVMs, obj.GetKind()):
 			others = append(others, obj)
 		default:
 			fmt.Fprintf(s.err, "passed over %s/%s: it counts once it has been applied\n", strings.ToLower(obj.GetKind()), obj.GetName())

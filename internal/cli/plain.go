@@ -3,6 +3,8 @@ package cli
 import (
 	"io"
 	"os"
+	"strings"
+	"unicode"
 
 	"golang.org/x/term"
 )
@@ -50,4 +52,14 @@ func (t *plainText) Write(p []byte) (int, error) {
 	}
 	_, err := t.out.Write(text)
 	return len(p), err
+}
+
+// printable keeps lines and tabs, and has a mark for any other character that would steer a terminal or turn text round.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
 }

@@ -21,6 +21,8 @@ import (
 	"github.com/drover-vm/drover/internal/memo"
 )
 
+const usualWaveSize = 25
+
 type planning struct {
 	from, to, match, list, name string
 	waveSize                    int
@@ -39,7 +41,7 @@ func (a *app) planCommand() *cobra.Command {
 	flags.StringVar(&p.match, "match", "", "take only the VMs whose names match this regular expression")
 	flags.StringVar(&p.list, "list", "", "take only the VMs in this CSV file, in its order")
 	flags.StringVar(&p.name, "name", "", "name of the plan (default: FROM-to-TO)")
-	flags.IntVar(&p.waveSize, "wave-size", 25, "VMs in each wave")
+	flags.IntVar(&p.waveSize, "wave-size", usualWaveSize, "VMs in each wave")
 	cmd.MarkFlagsMutuallyExclusive("match", "list")
 	p.output.addTo(cmd)
 	return cmd
@@ -58,11 +60,36 @@ func (p *planning) listed() ([]string, error) {
 	return names, nil
 }
 
+// propose takes the VMs with these names, or without any all that match.
+func (p *planning) propose(ctx context.Context, s *session, names []string) (_ *drover.MigrationPlan, census fleet.Census, _ error) {
+	to, err := s.find(ctx, "Provider", p.to, &api.ProviderList{})
+	if err != nil {
+		return nil, census, err
+	}
+	request, err := s.request(http.MethodGet, gateway.DiscoveryPath(s.namespace, p.from), url.Values{"match": {p.match}, "target": {cmp.Or(to.Namespace, s.namespace) + "/" + to.Name}})
+	if err != nil {
+		return nil, census, err
+	}
+	result := request.Do(ctx)
+	data, _ := result.Raw()
+	if err := cmp.Or(result.Error(), json.Unmarshal(data, &census)); err != nil {
+		return nil, census, fmt.Errorf("%s: %w", p.from, err)
+	}
+	if len(names) > 0 {
+		err = census.Select(names)
+	}
+	if err != nil || len(census.VMs) == 0 {
+		return nil, census, cmp.Or(err, fmt.Errorf("the Provider %s has no such VM", p.from))
+	}
+	plan := &drover.MigrationPlan{Spec: drover.MigrationPlanSpec{From: p.from, To: *to}}
+	plan.SetGroupVersionKind(drover.GroupVersion.WithKind("MigrationPlan"))
+	plan.Namespace, plan.Name = s.namespace, cmp.Or(p.name, memo.Name(p.from, "to", p.to))
+	fleet.Propose(census, &plan.Spec, p.waveSize)
+	return plan, census, nil
+}
+
 func (p *planning) run(ctx context.Context, s *session, _ []string) (err error) {
-	var (
-		names  []string
-		census fleet.Census
-	)
+	var names []string
 	if p.from == "" || p.to == "" || p.from == p.to || p.waveSize < 1 {
 		return errors.New("give two Providers with --from and --to, and a --wave-size from 1 up; see: drover provider list")
 	} else if p.list != "" {
@@ -70,32 +97,13 @@ func (p *planning) run(ctx context.Context, s *session, _ []string) (err error) 
 			return err
 		}
 	}
-	to, err := s.find(ctx, "Provider", p.to, &api.ProviderList{})
+	plan, census, err := p.propose(ctx, s, names)
 	if err != nil {
 		return err
 	}
-	request, err := s.request(http.MethodGet, gateway.DiscoveryPath(s.namespace, p.from), url.Values{"match": {p.match}, "target": {cmp.Or(to.Namespace, s.namespace) + "/" + to.Name}})
-	if err != nil {
-		return err
-	}
-	result := request.Do(ctx)
-	data, _ := result.Raw()
-	if err := cmp.Or(result.Error(), json.Unmarshal(data, &census)); err != nil {
-		return fmt.Errorf("%s: %w", p.from, err)
-	}
-	if p.list != "" {
-		err = census.Select(names)
-	}
-	if err != nil || len(census.VMs) == 0 {
-		return cmp.Or(err, fmt.Errorf("the Provider %s has no such VM", p.from))
-	}
-	plan := &drover.MigrationPlan{Spec: drover.MigrationPlanSpec{From: p.from, To: *to}}
-	plan.SetGroupVersionKind(drover.GroupVersion.WithKind("MigrationPlan"))
-	plan.Namespace, plan.Name = s.namespace, cmp.Or(p.name, memo.Name(p.from, "to", p.to))
-	fleet.Propose(census, &plan.Spec, p.waveSize)
 	for _, f := range fleet.Judge(&plan.Spec, census, func(string) bool { return false }) {
 		if f.Severity == api.FindingBlocker {
-			fmt.Fprintf(s.err, "blocker for %d: %s: %s\n", len(f.VMs), f.Cause, f.Message)
+			fmt.Fprintf(s.err, "blocker for %d: %s: %s\n", len(f.VMs), f.Cause, printable(f.Message))
 		}
 	}
 	fmt.Fprintf(s.err, "%d VMs in %d waves; review the plan, apply it, and run: drover migrate report %s\n", len(plan.Spec.VMs), len(plan.Spec.Waves), plan.Name)

@@ -237,7 +237,7 @@ func (b *vmBars) show(vms []drover.PlannedVMStatus) {
 		switch b.phases[vm.Name] = vm.Phase; {
 		case b.screen == nil:
 			if was != vm.Phase && (known || atWork) {
-				fmt.Fprintln(b.s.err, strings.TrimSuffix(vm.Name+": "+string(vm.Phase)+": "+vm.Message, ": "))
+				fmt.Fprintln(b.s.err, strings.TrimSuffix(vm.Name+": "+string(vm.Phase)+": "+printable(vm.Message), ": "))
 			}
 		case atWork:
 			b.draw(vm)

@@ -108,7 +108,7 @@ func (a *app) poolListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List pools, and what is the matter with any", Args: names(0, 0)}
 	cmd.RunE = a.withSession(func(ctx context.Context, s *session, _ []string) error {
 		var pools ext.SandboxWarmPoolList
-		if err := s.client.List(ctx, &pools, s.scope(all)); err != nil {
+		if err := s.client.List(ctx, &pools, s.scope(all), &s.selector); err != nil {
 			return err
 		}
 		rows := newTable(all)

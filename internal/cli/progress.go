@@ -47,7 +47,7 @@ func (a *app) newMeter(name string) *meter {
 func (m *meter) show(stage string, progress *api.ImageImportProgress) {
 	if m.begin == nil || progress == nil {
 		if stage != m.stage && m.bar == nil {
-			fmt.Fprintf(m.out, "%s: %s\n", m.name, stage)
+			fmt.Fprintf(m.out, "%s: %s\n", m.name, printable(stage))
 		}
 		m.stage = stage
 		return
@@ -66,7 +66,9 @@ func (m *meter) close() {
 	}
 }
 
-func inBytes(n int64) string { return fmt.Sprintf("% .1f", decor.SizeB1024(n)) }
+func inBytes(n int64) string {
+	return strings.Replace(fmt.Sprintf("% .1f", decor.SizeB1024(n)), ".0 b", " B", 1)
+}
 
 func describeProgress(p *api.ImageImportProgress) string {
 	text := inBytes(p.TransferredBytes)

@@ -28,7 +28,7 @@ func (a *app) listProvidersCommand() *cobra.Command {
 		Use: "list", Aliases: []string{"ls"}, Short: "List Providers", Args: names(0, 0),
 		RunE: a.withSession(func(ctx context.Context, s *session, _ []string) error {
 			var providers api.ProviderList
-			if err := s.client.List(ctx, &providers, s.scope(all)); err != nil {
+			if err := s.client.List(ctx, &providers, s.scope(all), &s.selector); err != nil {
 				return err
 			}
 			rows := newTable(all)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	appsv1 "k8s.io/api/apps/v1"
@@ -14,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,6 +36,14 @@ const fieldManager = "drover"
 // kinds has each after those that it can refer to.
 var kinds = []string{
 	"Provider", "VMClass", "VMImage", "VMNetworkAttachment", "VMPlacementPolicy", "VirtualMachine", "VMSnapshot", "VMClone", "VMMigration", "VMSet",
+}
+
+// kindNamed finds the group of a kind, or of its list.
+func kindNamed(kind string) schema.GroupVersionKind {
+	return cmp.Or(map[string]schema.GroupVersion{
+		"MigrationPlan": drover.GroupVersion, "DiskClaim": drover.GroupVersion, "Secret": corev1.SchemeGroupVersion, "Event": corev1.SchemeGroupVersion,
+		"Sandbox": agents.GroupVersion, "SandboxWarmPool": ext.GroupVersion,
+	}[strings.TrimSuffix(kind, "List")], api.GroupVersion).WithKind(kind)
 }
 
 // session is a connection to an API server, in one namespace.
@@ -84,6 +94,9 @@ func (a *app) connect() (*session, error) {
 		return nil, err
 	}
 	config.QPS, config.WarningHandler = -1, rest.NewWarningWriter(a.err, rest.WarningWriterOptions{Deduplicate: true})
+	if a.dryRun {
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return pretender{next, a.deeds} })
+	}
 	s := &session{app: a, config: config}
 	if s.namespace, _, err = loader.Namespace(); err != nil {
 		return nil, err
@@ -99,8 +112,9 @@ func (a *app) connect() (*session, error) {
 	for _, kind := range kinds {
 		mapper.Add(api.GroupVersion.WithKind(kind), meta.RESTScopeNamespace)
 	}
-	mapper.Add(drover.GroupVersion.WithKind("MigrationPlan"), meta.RESTScopeNamespace)
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Secret"), meta.RESTScopeNamespace)
+	for _, kind := range []string{"MigrationPlan", "DiskClaim", "Secret", "Event"} {
+		mapper.Add(kindNamed(kind), meta.RESTScopeNamespace)
+	}
 	mapper.Add(appsv1.SchemeGroupVersion.WithKind("ControllerRevision"), meta.RESTScopeNamespace)
 	mapper.Add(instancetype.GroupVersion.WithKind(instancetype.Kind), meta.RESTScopeNamespace)
 	mapper.Add(instancetype.GroupVersion.WithKind(instancetype.ClusterKind), meta.RESTScopeRoot)

@@ -27,7 +27,7 @@ func (a *app) listSnapshotsCommand() *cobra.Command {
 			snapshots api.VMSnapshotList
 			vms       api.VirtualMachineList
 		)
-		if err := cmp.Or(s.client.List(ctx, &snapshots, s.scope(all)), s.client.List(ctx, &vms, s.scope(all))); err != nil {
+		if err := cmp.Or(s.client.List(ctx, &snapshots, s.scope(all), &s.selector), s.client.List(ctx, &vms, s.scope(all))); err != nil {
 			return err
 		}
 		items := slices.DeleteFunc(snapshots.Items, func(item api.VMSnapshot) bool { return len(args) > 0 && item.Spec.VMRef.Name != args[0] })

@@ -19,6 +19,8 @@ type table struct {
 	withNamespace bool
 }
 
+var oneCell = strings.NewReplacer("\n", " ", "\t", " ")
+
 func newTable(withNamespace bool) *table {
 	t := &table{withNamespace: withNamespace}
 	t.rows = tabwriter.NewWriter(&t.text, 0, 0, 3, ' ', 0)
@@ -30,7 +32,7 @@ func (t *table) add(namespace string, cells ...string) {
 		cells = append([]string{namespace}, cells...)
 	}
 	for i := range cells {
-		cells[i] = cmp.Or(cells[i], "-")
+		cells[i] = cmp.Or(oneCell.Replace(printable(cells[i])), "-")
 	}
 	fmt.Fprintln(t.rows, strings.Join(cells, "\t"))
 }
@@ -42,7 +44,7 @@ func (t *table) note(obj metav1.Object, conditions []metav1.Condition) {
 	}
 	for _, kind := range []string{api.ConditionStalled, api.ConditionReconciling, api.ConditionRestartRequired, api.ConditionMisplaced, api.ConditionFenced, api.ConditionObserved} {
 		if condition := meta.FindStatusCondition(conditions, kind); condition != nil {
-			fmt.Fprintf(&t.notes, "%s: %s: %s\n", name, condition.Reason, condition.Message)
+			fmt.Fprintf(&t.notes, "%s: %s: %s\n", name, condition.Reason, oneCell.Replace(printable(condition.Message)))
 		}
 	}
 }

@@ -120,7 +120,7 @@ func (s *session) await(ctx context.Context, p patience, vm *api.VirtualMachine,
 			}
 		}
 		if now := activity(vm); quiet == nil && now != shown {
-			fmt.Fprintf(s.err, "%s: %s\n", vm.Name, now)
+			fmt.Fprintf(s.err, "%s: %s\n", vm.Name, printable(now))
 			shown = now
 		}
 		select {

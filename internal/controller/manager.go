@@ -92,7 +92,7 @@ type Manager struct {
 	resolver refs.Resolver
 	keyring  *keyring.Keyring
 	live     client.Client
-	preview  virtualmachine.Preview
+	oracle   virtualmachine.Oracle
 }
 
 // New prepares a Manager for an API server that has the CRDs.
@@ -149,8 +149,8 @@ func New(ctx context.Context, cluster *rest.Config, options Options) (*Manager, 
 		Openers: options.Openers, Resolver: resolver, Cache: mgr.GetCache(), Clock: options.Clock, Pods: pods, Member: options.Member,
 	})
 	keys := &keyring.Keyring{Client: mgr.GetClient(), Namespace: vault}
-	preview, err := virtualmachine.Setup(mgr, resolver, pool, keys, book, places, options.Clock)
-	m := &Manager{Sandboxes: &sandboxes.Fleet{}, manager: mgr, pool: pool, resolver: resolver, keyring: keys, live: live, preview: preview}
+	oracle, err := virtualmachine.Setup(mgr, resolver, pool, keys, book, places, options.Clock)
+	m := &Manager{Sandboxes: &sandboxes.Fleet{}, manager: mgr, pool: pool, resolver: resolver, keyring: keys, live: live, oracle: oracle}
 	err = errors.Join(err, refs.Index(ctx, mgr.GetFieldIndexer()), provider.Setup(mgr, resolver, pool, places, pods),
 		// The Lease is given up only once this has returned, so no two leaders' drivers are at work together.
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
@@ -178,7 +178,7 @@ func New(ctx context.Context, cluster *rest.Config, options Options) (*Manager, 
 		vmset.Setup(ctx, mgr, live, resolver, options.Clock),
 		nodepool.Setup(ctx, mgr, resolver, pool, options.LogPath, options.Clock),
 		vmmigration.Setup(ctx, mgr, vmmigration.Options{
-			Live: live, Resolver: resolver, Pool: pool, Book: book, Preview: vmmigration.Preview(preview), Clock: options.Clock, StagingDir: options.StagingDir,
+			Live: live, Resolver: resolver, Pool: pool, Book: book, Preview: oracle.Preview, Clock: options.Clock, StagingDir: options.StagingDir,
 		}),
 	)
 }

@@ -11,6 +11,7 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/machine"
 	"github.com/drover-vm/drover/internal/placement"
 )
 
@@ -20,27 +21,38 @@ var previewKinds = []string{"VirtualMachine", "VMPlacementPolicy", "VMClass", "V
 // Preview ranks up to most places for the VM with this key, as though objects had been applied to its namespace. The VM
 // is among them. Nothing is stored.
 func (m *Manager) Preview(ctx context.Context, key client.ObjectKey, objects []*unstructured.Unstructured, most int) (ranking placement.Ranking, _ error) {
-	applied := overlay{m.manager.GetClient(), objects}
+	vm, applied, err := m.suppose(ctx, key, objects)
+	if err != nil {
+		return ranking, err
+	} else if ranking, err = m.oracle.Preview(ctx, vm, applied, most); err != nil {
+		err = driver.Errorf(driver.ErrInvalid, "%v", err)
+	}
+	return ranking, err
+}
+
+// Foresee says what would become of a VM that exists, likewise.
+func (m *Manager) Foresee(ctx context.Context, key client.ObjectKey, objects []*unstructured.Unstructured) (machine.Forecast, error) {
+	vm, applied, err := m.suppose(ctx, key, objects)
+	if err != nil {
+		return machine.Forecast{}, err
+	}
+	return m.oracle.Foresee(ctx, vm, applied)
+}
+
+func (m *Manager) suppose(ctx context.Context, key client.ObjectKey, objects []*unstructured.Unstructured) (*api.VirtualMachine, overlay, error) {
+	vm, applied := &api.VirtualMachine{}, overlay{m.manager.GetClient(), objects}
 	for _, obj := range objects {
 		kind := obj.GroupVersionKind()
 		if kind != corev1.SchemeGroupVersion.WithKind("Secret") && (kind.GroupVersion() != api.GroupVersion || !slices.Contains(previewKinds, kind.Kind)) {
-			return ranking, driver.Errorf(driver.ErrInvalid, "a preview takes no %.100s", kind.Kind)
+			return nil, applied, driver.Errorf(driver.ErrInvalid, "a preview takes no %.100s", kind.Kind)
 		}
 		// The API server checks it, and fills in its defaults.
 		obj.SetNamespace(key.Namespace)
 		if err := m.live.Apply(ctx, client.ApplyConfigurationFromUnstructured(obj), client.DryRunAll, client.ForceOwnership, client.FieldOwner("drover")); err != nil {
-			return ranking, err
+			return nil, applied, err
 		}
 	}
-	vm := &api.VirtualMachine{}
-	if err := applied.Get(ctx, key, vm); err != nil {
-		return ranking, err
-	}
-	ranking, err := m.preview(ctx, vm, applied, most)
-	if err != nil {
-		err = driver.Errorf(driver.ErrInvalid, "%v", err)
-	}
-	return ranking, err
+	return vm, applied, applied.Get(ctx, key, vm)
 }
 
 // overlay reads some objects in place of the stored ones.

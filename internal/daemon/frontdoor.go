@@ -60,7 +60,7 @@ func newFrontDoor(cluster *rest.Config, live client.Client, manager *controller.
 	d := &frontDoor{live: live, manager: manager, member: member, keys: keys, peers: x509.NewCertPool(), drivers: drivers}
 	d.peers.AppendCertsFromPEM(keys.files[pki.CAFile])
 	d.gateway = gateway.Gateway{
-		Reach: manager.Reach, Upload: manager.Upload, Discover: manager.Discover, Census: manager.Census, Try: manager.Try, Preview: manager.Preview, Sandboxes: manager.Sandboxes,
+		Reach: manager.Reach, Upload: manager.Upload, Discover: manager.Discover, Census: manager.Census, Try: manager.Try, Preview: manager.Preview, Foresee: manager.Foresee, Sandboxes: manager.Sandboxes,
 		Home: manager.Home(), Reviews: clientset.AuthorizationV1().SubjectAccessReviews(),
 	}.Handler()
 	if d.proxyCA, err = dynamiccertificates.NewDynamicCAFromConfigMapController("front-proxy", metav1.NamespaceSystem, settings, "requestheader-client-ca-file", clientset); err != nil {

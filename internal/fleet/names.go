@@ -49,6 +49,9 @@ func ReadNames(file io.Reader) (names []string, _ error) {
 			names = append(names, strings.TrimSpace(row[at]))
 		}
 	}
+	if len(names) == 0 {
+		return nil, errors.New("it has no names")
+	}
 	return names, nil
 }
 

@@ -23,6 +23,7 @@ import (
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/fleet"
 	"github.com/drover-vm/drover/internal/login"
+	"github.com/drover-vm/drover/internal/machine"
 	"github.com/drover-vm/drover/internal/placement"
 )
 
@@ -38,6 +39,8 @@ const (
 	Log         = "log"
 	upload      = "proxy"
 )
+
+const usage, forecast = "usage", "forecast"
 
 const resource, imageResource = "virtualmachines", "vmimages"
 
@@ -58,7 +61,7 @@ func UploadPath(namespace, name string) string { return path(namespace, imageRes
 
 // Gateway is the API. It believes the identity headers of a request, so its listener must admit only the API
 // server's front proxy, which has also authorized the verb that goes with the method: get, update for an upload,
-// or create for a trial or a ranking.
+// or create for a trial, a ranking or a forecast.
 type Gateway struct {
 	// Reach returns the way to a VirtualMachine's VM.
 	Reach func(context.Context, types.NamespacedName) (login.Target, error)
@@ -71,7 +74,9 @@ type Gateway struct {
 	// Try connects to the hypervisor of a Provider that does not exist yet, and describes it.
 	Try func(_ context.Context, _ *api.Provider, login, ca map[string][]byte) (string, error)
 	// Preview ranks the places for a VM that is among some objects.
-	Preview   func(_ context.Context, vm types.NamespacedName, _ []*unstructured.Unstructured, most int) (placement.Ranking, error)
+	Preview func(_ context.Context, vm types.NamespacedName, _ []*unstructured.Unstructured, most int) (placement.Ranking, error)
+	// Foresee says what some objects would do to a VM that exists.
+	Foresee   func(_ context.Context, vm types.NamespacedName, _ []*unstructured.Unstructured) (machine.Forecast, error)
 	Sandboxes Sandboxes
 	// Home is the home namespace.
 	Home    string
@@ -91,10 +96,10 @@ func (g Gateway) Handler() http.Handler {
 		})
 	}
 	for subresource, serve := range map[string]func(http.ResponseWriter, *http.Request, login.Target) error{
-		Exec: exec, Attach: attach, PortForward: portForward, Log: log,
+		Exec: exec, Attach: attach, PortForward: portForward, Log: log, usage: measure,
 	} {
 		route("GET "+Path("{namespace}", "{name}", subresource), func(w http.ResponseWriter, r *http.Request) error {
-			if subresource != Log {
+			if subresource != Log && subresource != usage {
 				if err := g.authorize(r, resource, subresource); err != nil {
 					return err
 				}
@@ -112,6 +117,7 @@ func (g Gateway) Handler() http.Handler {
 	route("GET "+DiscoveryPath("{namespace}", "{name}"), g.discover)
 	route("POST "+TrialPath("{namespace}", "{name}"), g.try)
 	route("POST "+RankingPath("{namespace}", "{name}"), g.rank)
+	route("POST "+ForecastPath("{namespace}", "{name}"), g.foresee)
 	g.routeSandboxes(route)
 	return mux
 }
@@ -126,15 +132,16 @@ const HomeHeader = "Drover-Home"
 func (g Gateway) discovery(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set(HomeHeader, g.Home)
 	list := metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: GroupVersion.String()}
-	for _, name := range []string{Attach, Exec, Log, PortForward} {
+	for _, name := range []string{Attach, Exec, Log, PortForward, usage} {
 		verbs := []string{"create", "get"}
-		if name == Log {
+		if name == Log || name == usage {
 			verbs = []string{"get"}
 		}
 		list.APIResources = append(list.APIResources, metav1.APIResource{Name: resource + "/" + name, Namespaced: true, Kind: "VirtualMachine", Verbs: verbs})
 	}
 	list.APIResources = append(list.APIResources,
 		metav1.APIResource{Name: resource + "/" + ranking, Namespaced: true, Kind: "VirtualMachine", Verbs: []string{"create"}},
+		metav1.APIResource{Name: resource + "/" + forecast, Namespaced: true, Kind: "VirtualMachine", Verbs: []string{"create"}},
 		metav1.APIResource{Name: imageResource + "/" + upload, Namespaced: true, Kind: "VMImage", Verbs: []string{"update"}},
 		metav1.APIResource{Name: providerResource + "/" + discover, Namespaced: true, Kind: "Provider", Verbs: []string{"get"}},
 		metav1.APIResource{Name: providerResource + "/" + trial, Namespaced: true, Kind: "Provider", Verbs: []string{"create"}})

@@ -20,13 +20,23 @@ import (
 // MaxBytes bounds one file.
 const MaxBytes = 16 << 20
 
+// Text reads a file as UTF-8.
+func Text(r io.Reader) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxBytes+1))
+	if err == nil && len(text) > MaxBytes {
+		return nil, fmt.Errorf("it is longer than %d MiB; split it", MaxBytes>>20)
+	}
+	return text, err
+}
+
+// Document returns the objects in one.
+func Document(text []byte) ([]*unstructured.Unstructured, error) { return appendDocument(nil, text) }
+
 // Parse returns the objects in a stream of documents, with Lists opened and empty documents left out.
 func Parse(r io.Reader) ([]*unstructured.Unstructured, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxBytes+1))
+	text, err := Text(r)
 	if err != nil {
 		return nil, err
-	} else if len(text) > MaxBytes {
-		return nil, fmt.Errorf("it is longer than %d MiB; split it", MaxBytes>>20)
 	}
 	var objects []*unstructured.Unstructured
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))

@@ -33,7 +33,7 @@ func (p *controlPlane) serveGateway(ctx context.Context, manager *controller.Man
 		return err
 	}
 	routes := gateway.Gateway{
-		Reach: manager.Reach, Upload: manager.Upload, Discover: manager.Discover, Census: manager.Census, Try: manager.Try, Preview: manager.Preview, Sandboxes: manager.Sandboxes,
+		Reach: manager.Reach, Upload: manager.Upload, Discover: manager.Discover, Census: manager.Census, Try: manager.Try, Preview: manager.Preview, Foresee: manager.Foresee, Sandboxes: manager.Sandboxes,
 		Home: home, Reviews: p.clientset.AuthorizationV1().SubjectAccessReviews(),
 	}
 	server := &http.Server{

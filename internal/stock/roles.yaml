@@ -13,7 +13,7 @@ rules:
     resources: [instances]
     verbs: [get, list, watch]
   - apiGroups: [subresources.drover.dev]
-    resources: [virtualmachines/log, sandboxes/log, sandboxleases]
+    resources: [virtualmachines/log, virtualmachines/usage, sandboxes/log, sandboxleases]
     verbs: [get, list]
 ---
 # IPClaims are left out: one could name a VM of any namespace.
@@ -50,7 +50,7 @@ rules:
     resources: [sandboxleases]
     verbs: [create, update, delete]
   - apiGroups: [subresources.drover.dev]
-    resources: [virtualmachines/ranking]
+    resources: [virtualmachines/ranking, virtualmachines/forecast]
     verbs: [create]
   - apiGroups: [subresources.drover.dev]
     resources: [vmimages/proxy]

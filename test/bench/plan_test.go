@@ -42,8 +42,8 @@ func TestWave(t *testing.T) {
 	for i := range vms {
 		withData(s, fmt.Sprint("vm-", i), 1)
 	}
-	plan := strings.Replace(s.Do("migrate", "plan", "--from", "local", "--to", "next", "--name", "out"), "adaptGuests: true", fmt.Sprintf("limits: {total: %d}", atOnce), 1)
-	s.Feed(plan, "apply", "-f", "-")
+	plan := s.Do("migrate", "plan", "--from", "local", "--to", "next", "--name", "out")
+	s.Feed(strings.NewReplacer("adaptGuests: true", "adaptGuests: false", "total: 16", fmt.Sprint("total: ", atOnce)).Replace(plan), "apply", "-f", "-")
 	collected := func() {
 		check.OK(t, s.Client().DeleteAllOf(t.Context(), &api.VMMigration{}, client.InNamespace("default")))
 		// These are tiny and the receipts.

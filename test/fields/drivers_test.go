@@ -152,6 +152,7 @@ var meanings = map[driverv1.Capability]string{
 	driverv1.Capability_CAPABILITY_ADOPTION:  "Adopting existing VMs",
 	driverv1.Capability_CAPABILITY_TEMPLATES: "Templates and content libraries",
 	driverv1.Capability_CAPABILITY_GPUS:      "GPUs",
+	driverv1.Capability_CAPABILITY_METERS:    "`top`, and a VM's graphs",
 
 	driverv1.Capability_CAPABILITY_SNAPSHOTS:        "Snapshots",
 	driverv1.Capability_CAPABILITY_MEMORY_SNAPSHOTS: "Snapshots with memory",

@@ -74,12 +74,11 @@ func (p *pass) apply(ctx context.Context, resolved machine.Resolved, ifAbsent dr
 	return cmp.Or(p.holdClaims(ctx, true), p.book.Release(ctx, client.ObjectKeyFromObject(p.vm), state.GetLeases()))
 }
 
-// configure hands an existing VM's spec to its driver. It needs a VMImage only for a disc that is new; the others may
-// be long gone.
-func (p *pass) configure(ctx context.Context) error {
+// vet returns the Machine for an existing VM, unless its spec is refused.
+func (p *pass) vet(ctx context.Context) (resolved machine.Resolved, err error) {
 	spec := &p.vm.Spec
 	if ref := spec.ProviderRef; ref != nil && refs.Key(ref, p.vm.Namespace) != p.host.key() {
-		return status.Stalled(api.ReasonProviderChanged,
+		return resolved, status.Stalled(api.ReasonProviderChanged,
 			"spec.providerRef: the VM is on the Provider %s and an edit does not move it; set the field back", p.host.key())
 	}
 	if name := machine.BootImageName(p.vm); name != "" && name != p.state.GetImageName() && p.state.GetAdopted() == nil {
@@ -87,18 +86,24 @@ func (p *pass) configure(ctx context.Context) error {
 		if spec.ImportedDisk != nil {
 			field = "spec.importedDisk"
 		}
-		return status.Stalled(api.ReasonImageChanged,
+		return resolved, status.Stalled(api.ReasonImageChanged,
 			"%s: the boot disk was made from %s and an edit does not replace it; set the field back, or create another VM",
 			field, cmp.Or(p.state.GetImageName(), "no image"))
 	}
 	if _, err := p.readClaims(ctx, []host{p.host}); err != nil {
-		return err
+		return resolved, err
 	}
-	resolved, err := p.resolve(ctx, p.host, p.state.GetAdopted())
+	if resolved, err = p.resolve(ctx, p.host, p.state.GetAdopted()); err == nil {
+		p.hints, err = p.pool.Judge(ctx, p.host.Provider, resolved)
+	}
+	return resolved, err
+}
+
+// configure hands an existing VM's spec to its driver. It needs a VMImage only for a disc that is new; the others may
+// be long gone.
+func (p *pass) configure(ctx context.Context) error {
+	resolved, err := p.vet(ctx)
 	if err != nil {
-		return err
-	}
-	if p.hints, err = p.pool.Judge(ctx, p.host.Provider, resolved); err != nil {
 		return err
 	}
 	needs, err := p.loadImages(ctx, p.host)

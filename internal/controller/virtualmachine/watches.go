@@ -34,7 +34,7 @@ import (
 )
 
 // Setup adds the controller to mgr. Everything that a VM can wait for is watched here, so that no wait needs a timer.
-func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, keyring *keyring.Keyring, book *networks.Book, ledger *ledger.Ledger, clock clock.PassiveClock) (Preview, error) {
+func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, keyring *keyring.Keyring, book *networks.Book, ledger *ledger.Ledger, clock clock.PassiveClock) (Oracle, error) {
 	r := &reconciler{
 		client: mgr.GetClient(), resolver: resolver, pool: pool, keyring: keyring, book: book, ledger: ledger, events: mgr.GetEventRecorder("drover"), clock: clock,
 	}
@@ -45,7 +45,7 @@ func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, keyr
 		return !pool.Member().IsMain() && e.ObjectOld.(*api.VirtualMachine).Status.ID != e.ObjectNew.(*api.VirtualMachine).Status.ID
 	}}
 	edited := builder.WithPredicates(status.Edited)
-	return r.preview, builder.ControllerManagedBy(mgr).
+	return Oracle{r}, builder.ControllerManagedBy(mgr).
 		For(&api.VirtualMachine{}, builder.WithPredicates(predicate.Or(vmChanged, handedOver))).
 		Watches(&corev1.ResourceQuota{}, handler.EnqueueRequestsFromMapFunc(r.overQuota)).
 		Watches(&api.Provider{}, handler.EnqueueRequestsFromMapFunc(r.usersOfProvider), builder.WithPredicates(refs.ProviderChanged)).

@@ -25,6 +25,18 @@ func streams(r *Rig, m *driverv1.Machine) {
 	if r.Can(driverv1.Capability_CAPABILITY_SCREEN) {
 		showsItsScreen(r, m)
 	}
+	if r.Can(driverv1.Capability_CAPABILITY_METERS) {
+		measures(r, m)
+	}
+}
+
+func measures(r *Rig, m *driverv1.Machine) {
+	meters := check.Must(driver.Service[driver.Meters](r.Driver))(r)
+	check.Eventually(r, "counters", func() (bool, any) {
+		c := check.Must(meters.Measure(r.Context(), m.GetOwner()))(r)
+		return c.GetCpu() != nil && c.GetMemoryBytes() > 0 && c.GetRead() != nil && c.GetWritten() != nil && c.GetReceived() != nil && c.GetSent() != nil, c
+	})
+	check.Is(r, check.Err(meters.Measure(r.Context(), r.Machine("a", "vm").GetOwner())), driver.ErrNotOurs)
 }
 
 func execs(r *Rig, m *driverv1.Machine) {

@@ -1,8 +1,6 @@
 package libvirt
 
 import (
-	"strings"
-
 	lv "github.com/digitalocean/go-libvirt"
 
 	"github.com/drover-vm/drover/internal/driver/libvirt/rpc"
@@ -71,19 +69,10 @@ func storageOf(stores []*driverv1.Datastore) (sum *driverv1.Share) {
 }
 
 func (o op) traffic(usage *driverv1.Usage) error {
-	records, err := o.ConnectGetAllDomainStats(nil, uint32(lv.DomainStatsInterface), uint32(lv.ConnectGetAllDomainsStatsActive|lv.ConnectGetAllDomainsStatsNowait))
+	sums, err := o.domainStats(nil, lv.DomainStatsInterface)
 	if err != nil {
 		return err
 	}
-	sums := map[string]uint64{}
-	for _, record := range records {
-		for _, p := range record.Params {
-			// A name is like net.0.rx.bytes.
-			if count, ok := p.Value.I.(uint64); ok && strings.Count(p.Field, ".") == 3 {
-				sums[strings.SplitN(p.Field, ".", 3)[2]] += count
-			}
-		}
-	}
-	usage.Traffic = &driverv1.Traffic{ReceivedBytes: sums["rx.bytes"], SentBytes: sums["tx.bytes"], ReceivedPackets: sums["rx.pkts"], SentPackets: sums["tx.pkts"]}
+	usage.Traffic = &driverv1.Traffic{ReceivedBytes: sums["net.rx.bytes"], SentBytes: sums["net.tx.bytes"], ReceivedPackets: sums["net.rx.pkts"], SentPackets: sums["net.tx.pkts"]}
 	return nil
 }

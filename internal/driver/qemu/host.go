@@ -91,7 +91,7 @@ func Capabilities() []driverv1.Capability {
 		driverv1.Capability_CAPABILITY_SCREEN, driverv1.Capability_CAPABILITY_NETWORKS, driverv1.Capability_CAPABILITY_GPUS,
 		driverv1.Capability_CAPABILITY_SNAPSHOTS, driverv1.Capability_CAPABILITY_MEMORY_SNAPSHOTS, driverv1.Capability_CAPABILITY_SNAPSHOT_COPIES,
 		driverv1.Capability_CAPABILITY_CLONES, driverv1.Capability_CAPABILITY_LINKED_CLONES, driverv1.Capability_CAPABILITY_INSTANT_CLONES,
-		driverv1.Capability_CAPABILITY_CLAIMS, driverv1.Capability_CAPABILITY_DISKS, driverv1.Capability_CAPABILITY_LIVE_PROVIDERS,
+		driverv1.Capability_CAPABILITY_CLAIMS, driverv1.Capability_CAPABILITY_DISKS, driverv1.Capability_CAPABILITY_LIVE_PROVIDERS, driverv1.Capability_CAPABILITY_METERS,
 	}
 }
 

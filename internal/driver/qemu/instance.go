@@ -197,11 +197,7 @@ func (v *vm) look(ctx context.Context, run *instance) (settled bool) {
 
 	// An agent that does not answer this does not answer the next question either, which brings another look.
 	_ = watchdog.Thaw(ctx, v.dir, run.agent)
-	var macs []string
-	for _, nic := range v.current().Boot.Machine.GetNics() {
-		macs = append(macs, nic.GetMac())
-	}
-	byNIC, err := guest.Addresses(ctx, run.agent, macs)
+	byNIC, err := guest.Addresses(ctx, run.agent, v.current().Boot.macs())
 	if refusal := (*guest.Refusal)(nil); err != nil && !errors.As(err, &refusal) {
 		if run.unanswered++; run.unanswered >= silentLooks {
 			v.observe(func() { run.guestReady = false })

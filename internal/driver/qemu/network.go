@@ -27,6 +27,13 @@ func (d *Driver) launch(r *record, kvm bool) launch {
 // ports are those that a QEMU has, or is about to get.
 func (b *boot) ports() []port.Port { return portsOf(b.Machine.Machine, b.Ports, b.Restricted) }
 
+func (b *boot) macs() (macs []string) {
+	for _, nic := range b.Machine.GetNics() {
+		macs = append(macs, nic.GetMac())
+	}
+	return macs
+}
+
 // attach may be repeated. After a failure, some ports may be attached.
 func (d *Driver) attach(ctx context.Context, b *boot) (err error) {
 	<-d.resumed

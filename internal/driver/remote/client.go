@@ -29,6 +29,7 @@ type Client struct {
 	claims  driverv1.ClaimServiceClient
 	disks   driverv1.DiskServiceClient
 	live    driverv1.LiveServiceClient
+	meters  driverv1.MeterServiceClient
 }
 
 // Conn carries a Client's calls.
@@ -52,6 +53,7 @@ func NewClient(conn Conn) *Client {
 		claims:  driverv1.NewClaimServiceClient(conn),
 		disks:   driverv1.NewDiskServiceClient(conn),
 		live:    driverv1.NewLiveServiceClient(conn),
+		meters:  driverv1.NewMeterServiceClient(conn),
 	}
 }
 

@@ -28,6 +28,7 @@ func Register(registrar grpc.ServiceRegistrar, d driver.Driver) {
 	driverv1.RegisterClaimServiceServer(registrar, s)
 	driverv1.RegisterDiskServiceServer(registrar, s)
 	driverv1.RegisterLiveServiceServer(registrar, s)
+	driverv1.RegisterMeterServiceServer(registrar, s)
 }
 
 type server struct {
@@ -42,6 +43,7 @@ type server struct {
 	driverv1.UnimplementedClaimServiceServer
 	driverv1.UnimplementedDiskServiceServer
 	driverv1.UnimplementedLiveServiceServer
+	driverv1.UnimplementedMeterServiceServer
 
 	driver driver.Driver
 }

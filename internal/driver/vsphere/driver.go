@@ -96,7 +96,7 @@ func Capabilities() []driverv1.Capability {
 		driverv1.Capability_CAPABILITY_ADOPTION, driverv1.Capability_CAPABILITY_TEMPLATES, driverv1.Capability_CAPABILITY_GPUS,
 		driverv1.Capability_CAPABILITY_SNAPSHOTS, driverv1.Capability_CAPABILITY_MEMORY_SNAPSHOTS,
 		driverv1.Capability_CAPABILITY_CLONES, driverv1.Capability_CAPABILITY_LINKED_CLONES, driverv1.Capability_CAPABILITY_INSTANT_CLONES,
-		driverv1.Capability_CAPABILITY_CLAIMS, driverv1.Capability_CAPABILITY_DISKS, driverv1.Capability_CAPABILITY_LIVE_HOSTS,
+		driverv1.Capability_CAPABILITY_CLAIMS, driverv1.Capability_CAPABILITY_DISKS, driverv1.Capability_CAPABILITY_LIVE_HOSTS, driverv1.Capability_CAPABILITY_METERS,
 	}
 }
 

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/vmware/govmomi/performance"
 
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/vsphere/inventory"
@@ -26,7 +29,8 @@ type link struct {
 	// claimed has the tasks that were started on this link, and are being waited for.
 	claimed sync.Map
 	// cloning has a cloneTask for each driver.Slot that one is known for.
-	cloning sync.Map
+	cloning    sync.Map
+	statistics atomic.Pointer[performance.Manager]
 }
 
 // inDoubt says that a VM may be about to appear that an earlier link or driver has asked for.

@@ -2,6 +2,7 @@ package pvecluster
 
 import (
 	"cmp"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +16,8 @@ var powerRoutes = []route{
 		status := object{"status": "stopped", "qmpstatus": "stopped", "vmid": c.vm.id, "ha": object{"managed": flag(c.vm.ha)}}
 		if c.vm.pid != 0 {
 			status["status"], status["qmpstatus"], status["pid"], status["uptime"] = "running", c.vm.status(), c.vm.pid, int(time.Since(c.vm.started).Seconds())
+			// These are made up, as nothing runs.
+			maps.Copy(status, object{"cpu": 0.25, "cpus": 2, "mem": 64 << 20, "diskread": 4096, "diskwrite": 512, "netin": 100, "netout": 10})
 		}
 		return status, nil
 	}},

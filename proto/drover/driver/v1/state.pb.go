@@ -109,6 +109,7 @@ const (
 	// Move of LiveService, to a host; Invite, and Move with an invitation.
 	Capability_CAPABILITY_LIVE_HOSTS     Capability = 19
 	Capability_CAPABILITY_LIVE_PROVIDERS Capability = 20
+	Capability_CAPABILITY_METERS         Capability = 21
 )
 
 // Enum value maps for Capability.
@@ -135,6 +136,7 @@ var (
 		18: "CAPABILITY_DISKS",
 		19: "CAPABILITY_LIVE_HOSTS",
 		20: "CAPABILITY_LIVE_PROVIDERS",
+		21: "CAPABILITY_METERS",
 	}
 	Capability_value = map[string]int32{
 		"CAPABILITY_UNSPECIFIED":      0,
@@ -158,6 +160,7 @@ var (
 		"CAPABILITY_DISKS":            18,
 		"CAPABILITY_LIVE_HOSTS":       19,
 		"CAPABILITY_LIVE_PROVIDERS":   20,
+		"CAPABILITY_METERS":           21,
 	}
 )
 
@@ -1326,7 +1329,7 @@ const file_drover_driver_v1_state_proto_rawDesc = "" +
 	"\x11POWER_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tPOWER_OFF\x10\x01\x12\f\n" +
 	"\bPOWER_ON\x10\x02\x12\x10\n" +
-	"\fPOWER_PAUSED\x10\x03*\xa5\x04\n" +
+	"\fPOWER_PAUSED\x10\x03*\xbc\x04\n" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -1350,7 +1353,8 @@ const file_drover_driver_v1_state_proto_rawDesc = "" +
 	"\x10CAPABILITY_MOVES\x10\x11\x12\x14\n" +
 	"\x10CAPABILITY_DISKS\x10\x12\x12\x19\n" +
 	"\x15CAPABILITY_LIVE_HOSTS\x10\x13\x12\x1d\n" +
-	"\x19CAPABILITY_LIVE_PROVIDERS\x10\x14*Z\n" +
+	"\x19CAPABILITY_LIVE_PROVIDERS\x10\x14\x12\x15\n" +
+	"\x11CAPABILITY_METERS\x10\x15*Z\n" +
 	"\vAccelerator\x12\x1b\n" +
 	"\x17ACCELERATOR_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fACCELERATOR_KVM\x10\x01\x12\x19\n" +

@@ -1,0 +1,37 @@
+package e2e_test
+
+import (
+	"flag"
+	"path/filepath"
+	"testing"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/drover-vm/drover/test/check"
+)
+
+var pictures = flag.String("pictures", "", "a directory for a picture of each page of the console, in both themes")
+
+func TestTheConsole(t *testing.T) {
+	s := up(t)
+	s.Feed(`{apiVersion: infra.virtrigaud.io/v1beta1, kind: Provider, metadata: {name: next}, spec: {type: qemu}}
+---
+{apiVersion: infra.virtrigaud.io/v1beta1, kind: VMImage, metadata: {name: template}, spec: {source: {vsphere: {templateName: debian}}}}`, "apply", "-f", "-")
+	s.InBrowser("console.mjs", s.Program, *pictures)
+
+	s.Feed(`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: viewer}, subjects: [{kind: User, name: viewer}],
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "drover:view"}}`, "apply", "-f", "-")
+	as := func(edit func(*clientcmdapi.AuthInfo)) {
+		config, file := check.Must(clientcmd.LoadFromFile(s.Dir.Kubeconfig()))(t), filepath.Join(t.TempDir(), "kubeconfig")
+		edit(config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo])
+		check.OK(t, clientcmd.WriteToFile(*config, file))
+		s.Env = append(s.Env, "KUBECONFIG="+file)
+	}
+	as(func(user *clientcmdapi.AuthInfo) { user.Impersonate = "viewer" })
+	s.InBrowser("refused.mjs", "workers-0", "You are not allowed to do that")
+	as(func(user *clientcmdapi.AuthInfo) { *user = clientcmdapi.AuthInfo{Token: "expired"} })
+	s.InBrowser("refused.mjs", "", "may have expired")
+	_, said, _ := s.Try("", "list")
+	check.Contains(t, said, "may have expired")
+}

@@ -1,0 +1,2 @@
+// This keeps Go's tools out of node_modules.
+module github.com/drover-vm/drover/web

@@ -50,7 +50,7 @@ check-generated: bin/tools/controller-gen
 
 screenshot: test-deps
 	mkdir -p bin/pictures
-	$(GO_TEST) -run TestTheConsole ./test/e2e -pictures "$(CURDIR)/bin/pictures"
+	$(GO_TEST) -run TestTheConsole ./test/console -pictures "$(CURDIR)/bin/pictures"
 	cp bin/pictures/vm-light.png docs/console.png
 
 deps:

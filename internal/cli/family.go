@@ -25,12 +25,12 @@ var (
 		"list": "VirtualMachine", "describe": "VirtualMachine", "top": "", "snapshot list": "VMSnapshot", "image list": "VMImage", "network list": "VMNetworkAttachment",
 		"provider list": "Provider", "pool list": "SandboxWarmPool", "sandbox list": "Sandbox", "migrate status": "MigrationPlan",
 	}
-	listing   = []string{"list", "top", "snapshot list", "image list", "network list", "provider list", "pool list"}
+	listing   = []string{"list", "top", "snapshot list", "image list", "network list", "provider list", "pool list", "sandbox list"}
 	selecting = []string{"start", "stop", "restart", "delete", "set"}
 	// rehearsable verbs write only objects, and can return without waiting for them.
 	rehearsable = []string{
 		"apply", "launch", "start", "stop", "restart", "delete", "set", "clone", "scale", "snapshot create", "snapshot restore", "snapshot delete", "rollout undo", "rollout restart",
-		"pool create", "pool scale", "migrate start", "migrate cutover", "migrate rollback",
+		"image pull", "image delete", "network create", "network delete", "pool create", "pool scale", "pool delete", "sandbox delete", "migrate start", "migrate pause", "migrate cutover", "migrate rollback",
 	}
 	// losses has what a verb destroys, for its arguments.
 	losses = map[string]string{

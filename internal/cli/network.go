@@ -19,9 +19,6 @@ import (
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 )
 
-// networkTime is how long a network gets to be judged, or to go.
-const networkTime = time.Minute
-
 func (a *app) networkCommand() *cobra.Command {
 	return group("network", "Create, list and delete networks", a.createNetworkCommand(), a.listNetworksCommand(), a.deleteNetworkCommand())
 }
@@ -36,6 +33,7 @@ type newNetwork struct {
 	kind, bridge, uplink, pool string
 	subnets                    []string
 	vlan, mtu                  int32
+	patience                   patience
 	output                     format
 }
 
@@ -53,6 +51,7 @@ func (a *app) createNetworkCommand() *cobra.Command {
 	cmd.Flags().StringVar(&n.uplink, "uplink", "", "the host's interface for an external network")
 	cmd.Flags().Int32Var(&n.vlan, "vlan", 0, "VLAN of a bridged or external network")
 	cmd.Flags().Int32Var(&n.mtu, "mtu", 1500, "largest packet, in bytes")
+	n.patience.addTo(cmd)
 	n.output.addTo(cmd)
 	return cmd
 }
@@ -78,8 +77,10 @@ func (n *newNetwork) run(ctx context.Context, s *session, name string) error {
 		return fmt.Errorf("there already is a network %s; choose another name", name)
 	} else if err != nil {
 		return err
+	} else if n.patience.noWait {
+		return n.output.print(s.out, presentableNetwork(network), name+": the request is stored\n")
 	}
-	network, err := s.awaitNetwork(ctx, network, func(seen *api.VMNetworkAttachment) bool { return seen.Status.ObservedGeneration == seen.Generation })
+	network, err := s.awaitNetwork(ctx, n.patience, network, func(seen *api.VMNetworkAttachment) bool { return seen.Status.ObservedGeneration == seen.Generation })
 	if err != nil {
 		return err
 	}
@@ -89,35 +90,21 @@ func (n *newNetwork) run(ctx context.Context, s *session, name string) error {
 	if err = fmt.Errorf("%s: %s", name, network.Status.Message); network.Status.ConnectedVMs > 0 {
 		return err
 	}
-	return errors.Join(err, s.deleteNetwork(ctx, network))
+	return errors.Join(err, s.deleteNetwork(ctx, n.patience, network))
 }
 
 // awaitNetwork returns the first version that reached accepts, or errGone.
-func (s *session) awaitNetwork(ctx context.Context, network *api.VMNetworkAttachment, reached func(*api.VMNetworkAttachment) bool) (*api.VMNetworkAttachment, error) {
-	ctx, cancel := context.WithTimeout(ctx, networkTime)
+func (s *session) awaitNetwork(ctx context.Context, p patience, network *api.VMNetworkAttachment, reached func(*api.VMNetworkAttachment) bool) (*api.VMNetworkAttachment, error) {
+	ctx, cancel := p.within(ctx)
 	defer cancel()
-	versions, ended := make(chan *api.VMNetworkAttachment), make(chan error, 1)
-	go func() { ended <- follow(ctx, s, network, &api.VMNetworkAttachmentList{}, versions) }()
-	for {
-		select {
-		case seen := <-versions:
-			if reached(seen) {
-				return seen, nil
-			}
-		case err := <-ended:
-			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				err = fmt.Errorf("gave up after %s, still waiting for Drover's controller", networkTime)
-			}
-			return nil, fmt.Errorf("%s: %w", network.Name, err)
-		}
-	}
+	return track(ctx, s, network.Name, network, &api.VMNetworkAttachmentList{}, func(seen *api.VMNetworkAttachment, _ *meter) (bool, error) { return reached(seen), nil })
 }
 
-func (s *session) deleteNetwork(ctx context.Context, network *api.VMNetworkAttachment) error {
-	if err := s.client.Delete(ctx, network.DeepCopy(), client.Preconditions{UID: &network.UID}); err != nil {
+func (s *session) deleteNetwork(ctx context.Context, p patience, network *api.VMNetworkAttachment) error {
+	if err := s.client.Delete(ctx, network.DeepCopy(), client.Preconditions{UID: &network.UID}); err != nil || p.noWait {
 		return client.IgnoreNotFound(err)
 	}
-	seen, err := s.awaitNetwork(ctx, network, func(seen *api.VMNetworkAttachment) bool {
+	seen, err := s.awaitNetwork(ctx, p, network, func(seen *api.VMNetworkAttachment) bool {
 		ready := meta.FindStatusCondition(seen.Status.Conditions, api.ConditionReady)
 		return ready != nil && ready.Reason == api.ReasonInUse
 	})
@@ -148,7 +135,8 @@ func (s *session) usersOf(ctx context.Context, network *api.VMNetworkAttachment)
 }
 
 func (a *app) deleteNetworkCommand() *cobra.Command {
-	return &cobra.Command{
+	var p patience
+	cmd := &cobra.Command{
 		Use: "delete NAME...", Short: "Delete networks that no VM is on", Args: names(1, -1),
 		RunE: a.withSession(func(ctx context.Context, s *session, args []string) error {
 			networks := make([]api.VMNetworkAttachment, len(args))
@@ -165,14 +153,16 @@ func (a *app) deleteNetworkCommand() *cobra.Command {
 				}
 			}
 			for _, network := range networks {
-				if err := s.deleteNetwork(ctx, &network); err != nil {
+				if err := s.deleteNetwork(ctx, p, &network); err != nil {
 					return err
 				}
-				fmt.Fprintln(s.out, network.Name, "is deleted")
+				fmt.Fprintln(s.out, network.Name, map[bool]string{false: "is deleted", true: "is being deleted"}[p.noWait])
 			}
 			return nil
 		}),
 	}
+	p.addTo(cmd)
+	return cmd
 }
 
 func (a *app) listNetworksCommand() *cobra.Command {

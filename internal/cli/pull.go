@@ -86,9 +86,9 @@ func (s *session) catalogImage(ctx context.Context, name string) (*api.VMImage, 
 
 // newImage holds the flags that pull and import share.
 type newImage struct {
-	name    string
-	windows bool
-	output  format
+	name            string
+	windows, noWait bool
+	output          format
 }
 
 func (n *newImage) addTo(cmd *cobra.Command) {
@@ -106,6 +106,9 @@ func (n *newImage) ensure(ctx context.Context, s *session, from string, source a
 }
 
 func (n *newImage) finish(ctx context.Context, s *session, image *api.VMImage) error {
+	if n.noWait {
+		return n.output.print(s.out, presentableImage(image), image.Name+": the request is stored\n")
+	}
 	image, err := s.awaitImage(ctx, image, isPrepared)
 	if err != nil {
 		return err
@@ -137,6 +140,7 @@ func (a *app) pullCommand() *cobra.Command {
 		return n.finish(ctx, s, image)
 	})
 	cmd.Flags().StringVar(&checksum, "checksum", "", "what a URL's content must have: SHA-256, or with a prefix such as sha512:")
+	cmd.Flags().BoolVar(&n.noWait, "no-wait", false, "return once the request is stored")
 	n.addTo(cmd)
 	return cmd
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	agents "github.com/drover-vm/drover/api/agents/v1beta1"
@@ -34,8 +35,10 @@ func (a *app) sandboxListCommand() *cobra.Command {
 			items   = []any{}
 		)
 		body, err := s.ask(ctx, http.MethodGet, gateway.LeasesPath(string(s.scope(all))), nil)
-		if err := cmp.Or(err, json.Unmarshal(body, &leases), s.client.List(ctx, &objects, s.scope(all))); err != nil {
+		if err := cmp.Or(err, json.Unmarshal(body, &leases), s.client.List(ctx, &objects, s.scope(all), &s.selector)); err != nil {
 			return err
+		} else if s.selector.Selector != nil {
+			leases.Items = slices.DeleteFunc(leases.Items, func(l gateway.Lease) bool { return !s.selector.Matches(labels.Set(l.Labels)) })
 		}
 		rows := newTable(all)
 		rows.add("NAMESPACE", "NAME", "KIND", "STATE", "ADDRESS", "NODE", "ENDS IN")

@@ -56,7 +56,7 @@ func TestEachFindingHasItsCauseAndItsFix(t *testing.T) {
 		{"Blocker Transport", func(f *facts) { f.Portrait.Obstacles = []string{"no login; give one"} }},
 		{"Blocker Transport", func(f *facts) { f.Intake.Unreadable = []string{"no login; give one"} }},
 		{"Blocker ChangeTracking", func(f *facts) { f.Portrait.NoChanges, f.Spec.Options.Mode = "it is off", api.MigrationWarm }},
-		{"Blocker Mode", func(f *facts) { f.Spec.Options.Cutover = &api.MigrationCutover{Manual: true} }},
+		{"Blocker Mode Warning Source", func(f *facts) { f.Moves, f.Spec.Options.Cutover = false, &api.MigrationCutover{Manual: true} }},
 		{"Blocker Mode", func(f *facts) { f.Spec.Options.Mode = api.MigrationLive }},
 		{"Blocker Snapshots Warning Source", func(f *facts) { f.Moves, f.Portrait.NoSnapshots = false, "never" }},
 		{"Warning Namespace", func(f *facts) { f.Target.Namespace = "other" }},

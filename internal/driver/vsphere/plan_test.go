@@ -196,6 +196,8 @@ func TestEveryFieldOfAMachineChangesThePlan(t *testing.T) {
 		"group", "shutdown_seconds",
 		// There is no disc to leave out, and a fence is in the record.
 		"unseeded", "fence",
+		// vSphere has no virtio, and preflight lets no guest be adapted for it.
+		"virtio",
 	})
 }
 

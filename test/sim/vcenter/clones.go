@@ -161,14 +161,14 @@ func renew(vm *machine, settings string) int32 {
 			if at = slices.IndexFunc(vm.Guest.Net, func(nic types.GuestNicInfo) bool { return nic.MacAddress == value }); at < 0 {
 				return 1
 			}
-			vm.Guest.Net[at].IpAddress = nil
+			vm.Guest.Net[at].IpAddress, vm.Guest.Net[at].IpConfig = nil, nil
 		case "become":
 			vm.Guest.Net[at].MacAddress = value
 		case "address":
 			address, _, _ := strings.Cut(value, "/")
 			vm.Guest.Net[at].IpAddress = append(vm.Guest.Net[at].IpAddress, address)
 		case "dhcp":
-			vm.Guest.Net[at].IpAddress = []string{leased(vm, at)}
+			vm.Guest.Net[at].IpAddress, vm.Guest.Net[at].IpConfig = []string{leased(vm, at)}, nil
 		}
 	}
 	return 0

@@ -1,4 +1,4 @@
-package e2e_test
+package console_test
 
 import (
 	"flag"
@@ -9,12 +9,14 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/drover-vm/drover/test/check"
+	"github.com/drover-vm/drover/test/testenv"
 )
 
 var pictures = flag.String("pictures", "", "a directory for a picture of each page of the console, in both themes")
 
 func TestTheConsole(t *testing.T) {
-	s := up(t)
+	s := testenv.NewStandalone(t, t.TempDir())
+	s.Up()
 	s.Feed(`{apiVersion: infra.virtrigaud.io/v1beta1, kind: Provider, metadata: {name: next}, spec: {type: qemu}}
 ---
 {apiVersion: infra.virtrigaud.io/v1beta1, kind: VMImage, metadata: {name: template}, spec: {source: {vsphere: {templateName: debian}}}}`, "apply", "-f", "-")

@@ -26,7 +26,8 @@ func ReadNames(file io.Reader) (names []string, _ error) {
 		return nil, err
 	} else if len(text) > maxListBytes {
 		return nil, fmt.Errorf("it is larger than %d MiB", maxListBytes>>20)
-	} else if bytes.HasPrefix(text, []byte("PK\x03\x04")) {
+	}
+	if bytes.HasPrefix(text, []byte("PK\x03\x04")) {
 		return nil, errors.New("it is a workbook; save its sheet as CSV")
 	}
 	reader := csv.NewReader(bytes.NewReader(text))

@@ -53,7 +53,7 @@ func measure(w http.ResponseWriter, r *http.Request, target login.Target) error 
 		}
 	}
 	writeJSON(w, http.StatusOK, Usage{
-		CPUs: rate((*driverv1.Counters).GetCpu), MemoryBytes: after.MemoryBytes, //nolint:protogetter // Unset is not zero.
+		CPUs: rate((*driverv1.Counters).GetCpu), MemoryBytes: after.MemoryBytes,
 		Read: rate((*driverv1.Counters).GetRead), Written: rate((*driverv1.Counters).GetWritten),
 		Received: rate((*driverv1.Counters).GetReceived), Sent: rate((*driverv1.Counters).GetSent),
 	})

@@ -18,8 +18,8 @@ import (
 
 const (
 	patience = 10 * time.Second
-	// A guest chooses its screen's size, up to maxSide. The picture is scaled down to at most width, and kept under MaxBytes.
-	maxSide, width, MaxBytes = 4096, 1280, 96 << 10
+	// A guest chooses its screen's size, up to maxSide. The picture is scaled down to at most width, and kept under maxBytes.
+	maxSide, width, maxBytes = 4096, 1280, 96 << 10
 )
 
 var errUnclear = errors.New("the screen is not understood")
@@ -37,7 +37,7 @@ func Take(ctx context.Context, join func(_ context.Context, in io.Reader, out io
 		return nil, err
 	}
 	var picture bytes.Buffer
-	for factor := 1 + (screen.Rect.Dx()-1)/width; picture.Len() == 0 || picture.Len() > MaxBytes; factor++ {
+	for factor := 1 + (screen.Rect.Dx()-1)/width; picture.Len() == 0 || picture.Len() > maxBytes; factor++ {
 		picture.Reset()
 		if err := jpeg.Encode(&picture, shrunk(screen, factor), &jpeg.Options{Quality: 60}); err != nil {
 			return nil, err

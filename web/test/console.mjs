@@ -48,6 +48,7 @@ async function getIn() {
 async function create() {
   await follow("Create a VM");
   await page.getByLabel("Name").fill("web");
+  await sees("imageRef");
   assert.deepEqual(await page.getByLabel("Image").getByRole("option").allInnerTexts(), ["tiny"]);
   await page.getByLabel("Data disk").fill("99999999");
   await page.locator(".callout.bad").waitFor();

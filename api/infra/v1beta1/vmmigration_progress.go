@@ -93,7 +93,7 @@ type MigrationRehearsal struct {
 }
 
 const (
-	// AnnotationRehearse, with a new value, asks a VMMigration that waits for its cutover for a rehearsal.
+	// AnnotationRehearse asks a VMMigration that waits for its cutover for a rehearsal, once for each new value.
 	AnnotationRehearse = "drover.dev/rehearse"
 	// ConditionAwaitingCutover is true while only its cutover keeps a VMMigration from going on.
 	ConditionAwaitingCutover = "AwaitingCutover"

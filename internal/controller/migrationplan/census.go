@@ -30,12 +30,12 @@ type survey struct {
 
 // Census describes a Provider's VMs, and another as their target. It changes nothing.
 func (o Options) Census(ctx context.Context, from, to client.ObjectKey) (fleet.Census, error) {
-	s, err := o.survey(ctx, from, to, func(string) bool { return true })
+	s, err := o.look(ctx, from, to, func(string) bool { return true })
 	return s.Census, err
 }
 
-// survey asks once for all VMs without an object, and once for each object that is wanted.
-func (o Options) survey(ctx context.Context, from, to client.ObjectKey, wanted func(id string) bool) (s survey, err error) {
+// look asks once for all VMs without an object, and once for each object that is wanted.
+func (o Options) look(ctx context.Context, from, to client.ObjectKey, wanted func(id string) bool) (s survey, err error) {
 	source, err := haul.Open(ctx, o.Resolver.Reader, o.Pool, from, from.Namespace)
 	if err != nil {
 		return s, err

@@ -223,11 +223,11 @@ func (p *pass) takeCensus(ctx context.Context) error {
 		return nil
 	}
 	from, to := client.ObjectKey{Namespace: p.plan.Namespace, Name: p.plan.Spec.From}, refs.Key(&p.plan.Spec.To, p.plan.Namespace)
-	s, err := p.Options.survey(ctx, from, to, func(id string) bool { return waiting[id] })
+	s, err := p.look(ctx, from, to, func(id string) bool { return waiting[id] })
 	if p.taken = (time.Time{}); apierrors.IsNotFound(err) {
 		return status.Waiting("%v", err)
 	} else if err == nil {
-		p.recollection.survey, p.uid, p.generation, p.taken = s, string(p.plan.UID), p.plan.Generation, p.Clock.Now()
+		p.survey, p.uid, p.generation, p.taken = s, string(p.plan.UID), p.plan.Generation, p.Clock.Now()
 	}
 	return err
 }
@@ -240,7 +240,7 @@ func (p *pass) soon(wait time.Duration) {
 // judge blocks the VMs that have blockers. Without a census, the last findings stand.
 func (p *pass) judge(counted bool) {
 	if counted {
-		p.next.Findings = fleet.Judge(&p.plan.Spec, p.recollection.survey.Census, func(name string) bool { return p.members[name].migration != nil })
+		p.next.Findings = fleet.Judge(&p.plan.Spec, p.survey.Census, func(name string) bool { return p.members[name].migration != nil })
 	}
 	byID := p.ByID()
 	for _, m := range p.members {

@@ -185,7 +185,8 @@ func (p *pass) fillUnderstudy(ctx context.Context, vm *api.VirtualMachine) error
 		return judged(err)
 	} else if !ended {
 		return after(time.Second, "copying the disks for a rehearsal")
-	} else if p.j.Mode == api.MigrationCold {
+	}
+	if p.j.Mode == api.MigrationCold {
 		p.j.Rehearsal.Rate = haul.Tally(running.Legs()).Rate(time.Since(running.Began))
 	}
 	return nil

@@ -224,6 +224,9 @@ func runsAGuest(r *Rig) {
 	r.Reopen()
 	check.Equal(r, lasting(r.State(m)), lasting(booted))
 
+	if r.Can(driverv1.Capability_CAPABILITY_METERS) {
+		measures(r, m)
+	}
 	if !r.hypervisor.SimulatedGuest {
 		streams(r, m)
 		if id := booted.GetDetails()[driver.DetailSystemUUID]; r.Can(driverv1.Capability_CAPABILITY_GUEST) && !r.hypervisor.NoFirmware {

@@ -25,9 +25,6 @@ func streams(r *Rig, m *driverv1.Machine) {
 	if r.Can(driverv1.Capability_CAPABILITY_SCREEN) {
 		showsItsScreen(r, m)
 	}
-	if r.Can(driverv1.Capability_CAPABILITY_METERS) {
-		measures(r, m)
-	}
 }
 
 func measures(r *Rig, m *driverv1.Machine) {

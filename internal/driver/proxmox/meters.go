@@ -2,7 +2,6 @@ package proxmox
 
 import (
 	"context"
-	"net/http"
 
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/proxmox/pve"
@@ -20,7 +19,7 @@ func (d *Driver) Measure(ctx context.Context, owner *driverv1.Owner) (*driverv1.
 		CPU                                           float64
 		CPUs, Mem, DiskRead, DiskWrite, NetIn, NetOut pve.Int
 	}
-	if err := d.api.Do(ctx, http.MethodGet, v.Path("status/current"), nil, &now); err != nil {
+	if err := d.api.Get(ctx, v.Path("status", "current"), nil, &now); err != nil {
 		return nil, err
 	}
 	return &driverv1.Counters{

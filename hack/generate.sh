@@ -15,4 +15,4 @@ sed -i -E '/pattern: .*\[KMGTPE\]i/s/\(\[eE\].*$/([eE](\\+|-)?[0-9]{1,2}))?$/' i
 (cd proto && buf lint && buf breaking --against baseline.binpb && buf generate && buf build --exclude-source-info -o baseline.binpb)
 
 go test -vet=off -count=1 ./test/fields -update
-go test -vet=off -count=1 ./test/console -run TestTheCommandReference -update
+go test -vet=off -count=1 -tags long ./test/console -run TestTheCommandReference -update

@@ -14,20 +14,30 @@ dist: deps build
 demo: deps build
 	@hack/demo.sh
 
+# These run in test-long, to keep test within 15 minutes on two cores.
+SLOW := TestAStandaloneComesBackFromItsBackup|TestAnEnrolledHostRunsVMs|TestTheExampleDriverConformsAndRunsAVM|TestKill9DuringCreateAndDelete
+SLOW := $(SLOW)|TestImagesFromTheCommandLine|TestAnImageIsDownloadedOnceWithItsLogin|TestAnImportedDiskIsCopied|TestAProvidersSettingsReachItsDriver
+SLOW := $(SLOW)|TestAnInstanceLeadsToItsGuestsBootLog|TestAPodsFieldsApplyInItsSandbox|TestSecureBootAndATPMKeepTheirState
+SLOW := $(SLOW)|TestOnlySecureBootRefusesAnAlteredLoader|TestAMigrationOutlivesACrashAfterEachCall
+
 # Packages start in this order, so the slowest come first. They wait much, so three share two cores.
 test: test-deps
-	$(GO_TEST) -timeout 20m -p 3 ./test/e2e ./internal/driver/qemu ./internal/controller ./...
+	$(GO_TEST) -timeout 30m -p 3 -skip '$(SLOW)' ./test/e2e ./internal/driver/qemu ./internal/controller ./...
 
 test-long: test-deps
 	@hack/deps.sh long
 	@hack/debian-guest.sh bin/test/debian.qcow2
 	@hack/node-tools.sh bin/test/node
 	@test -x bin/test/s3/bin/weed || micromamba create -q -y -p "$(CURDIR)/bin/test/s3" -c conda-forge seaweedfs
+	$(GO_TEST) -timeout 30m -run '$(SLOW)' ./test/e2e ./internal/driver/qemu ./internal/controller
 	$(GO_TEST) -timeout 90m -tags long ./test/long
 	$(GO_TEST) -timeout 30m -tags long -run TestLong ./test/cluster
 	$(GO_TEST) -timeout 45m -tags long -run 'Kernel|TestLong' ./test/e2e
 	$(GO_TEST) -timeout 60m -tags long -run TestLong ./internal/driver/...
-	CGO_ENABLED=1 $(GO_TEST) -timeout 30m -race ./internal/driver/... ./internal/guest ./internal/hostnet ./internal/image/... ./internal/controller/...
+	$(GO_TEST) -timeout 150m -v -run TestEveryOperation ./internal/controller -matrix.cases 0 >bin/matrix.log || { grep -v '^=== ' bin/matrix.log; exit 1; }
+	@grep '^Crash matrix' bin/matrix.log
+	CGO_ENABLED=1 $(GO_TEST) -timeout 40m -tags long -race -v ./test/soak
+	CGO_ENABLED=1 $(GO_TEST) -timeout 60m -race ./internal/driver/... ./internal/guest ./internal/hostnet ./internal/image/... ./internal/controller/...
 
 # This alone talks to another computer: the hypervisor of the Provider in the file PROVIDER.
 test-real: test-deps
@@ -35,7 +45,7 @@ test-real: test-deps
 
 bench: test-deps
 	@hack/deps.sh long
-	$(GO_TEST) -timeout 90m -tags bench -v ./test/bench
+	$(GO_TEST) -timeout 180m -tags bench -v ./test/bench
 
 lint: bin/tools/golangci-lint web/node_modules/.package-lock.json
 	bin/tools/golangci-lint run
@@ -75,6 +85,9 @@ bin/drover-agent: FORCE
 
 bin/test/apiserver: FORCE
 	$(GO_BUILD) -o $@ ./test/apiserver
+
+bin/test/manager: FORCE
+	$(GO_BUILD) -o $@ ./test/manager
 
 bin/test/firecracker: FORCE
 	$(GO_BUILD) -o $@ ./test/sim/firecracker

@@ -9,10 +9,12 @@ import (
 	"encoding/json"
 	"errors"
 	"log"
+	"maps"
 	"net/url"
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -75,7 +77,7 @@ func writeImage(name, dir string, layers []string) error {
 	return out.AppendImage(image, layout.WithAnnotations(map[string]string{"io.containerd.image.name": name, "org.opencontainers.image.ref.name": name}))
 }
 
-// writeSBOM lists, in CycloneDX, the modules in a program and the Debian packages on standard input.
+// writeSBOM lists, in CycloneDX, the modules in a program, the packages in its console, and the Debian packages on standard input.
 func writeSBOM(program, version string) error {
 	type fields = map[string]any
 	info, err := buildinfo.ReadFile(program)
@@ -84,11 +86,26 @@ func writeSBOM(program, version string) error {
 	}
 	var components []fields
 	add := func(kind, name, version string) {
-		components = append(components, fields{"type": "library", "name": name, "version": version, "purl": "pkg:" + kind + "/" + name + "@" + url.QueryEscape(version)})
+		components = append(components, fields{"type": "library", "name": name, "version": version, "purl": "pkg:" + kind + "/" + strings.ReplaceAll(name, "@", "%40") + "@" + url.QueryEscape(version)})
 	}
 	add("golang", "stdlib", info.GoVersion)
 	for _, module := range info.Deps {
 		add("golang", module.Path, module.Version)
+	}
+	var lock struct {
+		Packages map[string]struct {
+			Version string
+			Dev     bool
+		}
+	}
+	text, err := os.ReadFile("web/package-lock.json")
+	if err := cmp.Or(err, json.Unmarshal(text, &lock)); err != nil {
+		return err
+	}
+	for _, path := range slices.Sorted(maps.Keys(lock.Packages)) {
+		if p := lock.Packages[path]; path != "" && !p.Dev {
+			add("npm", strings.TrimPrefix(path, "node_modules/"), p.Version)
+		}
 	}
 	lines := bufio.NewScanner(os.Stdin)
 	for lines.Scan() {

@@ -13,7 +13,7 @@ import (
 func (a *app) convertCommand() *cobra.Command {
 	var files manifests
 	cmd := &cobra.Command{
-		Use: "convert -f FILE", Short: "Turn a KubeVirt MachineDeployment into a Provider and a node pool", Args: cobra.NoArgs,
+		Use: "convert -f FILE", Short: "Turn a KubeVirt MachineDeployment into a Provider and a node pool", Args: names(0, 0),
 		Long: "Turn a MachineDeployment of machine-controller's KubeVirt provider into a Provider, a VMImage and a VMSet of nodes.\n\n" +
 			"It prints their manifests, and changes nothing. What is left to do by hand goes to standard error.",
 		Example: "  drover convert -f workers.yaml >pool.yaml",

@@ -72,19 +72,12 @@ func (a *app) cutoverCommand() *cobra.Command {
 
 func (a *app) rollbackCommand() *cobra.Command {
 	var (
-		p   patience
-		o   steering
-		yes bool
+		p patience
+		o steering
 	)
 	cmd := &cobra.Command{Use: "rollback PLAN|MIGRATION|VM", Short: "Destroy the targets of a wave or a migration, and return to the sources", Args: names(1, 1)}
 	cmd.RunE = a.withSession(func(ctx context.Context, s *session, args []string) error {
-		confirm := func() error {
-			answer := map[bool]string{true: "yes"}[yes]
-			if err := a.prompter().ask(ctx, &answer, "Type yes to go on", "--yes", false); err != nil || answer != "yes" {
-				return cmp.Or(err, errors.New("nothing has changed"))
-			}
-			return nil
-		}
+		confirm := func() error { return a.insist(ctx, "") }
 		if plan, err := s.findPlan(ctx, args[0]); err != nil {
 			return err
 		} else if o.patience = p; plan != nil || len(o.waves) > 0 {
@@ -114,7 +107,7 @@ func (a *app) rollbackCommand() *cobra.Command {
 		_, err = fmt.Fprintf(s.out, "%s is as its spec says again, and %s is gone\n", source, migration.Spec.Target.Name)
 		return err
 	})
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 	o.addWavesTo(cmd, "none")
 	p.addTo(cmd)
 	return cmd

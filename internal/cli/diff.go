@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -137,7 +136,9 @@ func (s *session) judge(ctx context.Context, key client.ObjectKey, objects []*un
 		default:
 			c.Note = "is created on the Provider " + answer.Best[0].Provider
 		}
-	} else if err := cmp.Or(err, s.post(ctx, gateway.ForecastPath(key.Namespace, key.Name), gateway.Preview{Objects: objects}, &c.Forecast)); err != nil {
+	} else if err != nil {
+		c.Note = "cannot be judged: " + err.Error()
+	} else if err := s.post(ctx, gateway.ForecastPath(key.Namespace, key.Name), gateway.Preview{Objects: objects}, &c.Forecast); err != nil {
 		c.Note = "cannot be judged: " + err.Error()
 	} else if c.Refused == "" && len(c.Restart)+len(c.Hotplug) == 0 {
 		c.Note = "is changed at once"

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -58,9 +59,24 @@ func faultIf(wrong bool, format string, args ...any) error {
 }
 
 func (a *app) doctorCommand() *cobra.Command {
-	var output format
+	var (
+		output  format
+		orphans bool
+		remove  []string
+	)
 	cmd := &cobra.Command{Use: "doctor", Short: "Check this host, the API server and each Provider, and give the fix for each finding", Args: names(0, 0)}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case orphans:
+			return a.withSession(func(ctx context.Context, s *session, _ []string) error {
+				if len(remove) > 0 {
+					return a.removeOrphans(ctx, s, remove)
+				}
+				return a.listOrphans(ctx, s, output)
+			})(cmd, args)
+		case len(remove) > 0:
+			return exitError{exitUsage, errors.New("--remove goes with --orphans")}
+		}
 		var all findings
 		a.examineHost(cmd.Context(), &all)
 		a.examineServer(cmd.Context(), &all)
@@ -76,6 +92,8 @@ func (a *app) doctorCommand() *cobra.Command {
 		return exitError{code: exitFailed}
 	}
 	output.addTo(cmd)
+	cmd.Flags().BoolVar(&orphans, "orphans", false, "list the VMs, snapshots and disks that have an owner mark and no object, on this namespace's Providers")
+	cmd.Flags().StringSliceVar(&remove, "remove", nil, "destroy the orphans with these keys")
 	return cmd
 }
 

@@ -7,7 +7,7 @@ var examples = map[string]string{
 	"delete":           "delete web\ndelete -l env=test --dry-run",
 	"describe":         "describe web",
 	"diff":             "diff -f web.yaml",
-	"doctor":           "doctor",
+	"doctor":           "doctor\ndoctor --orphans\ndoctor --orphans --remove 5f1c09d2a7be",
 	"down":             "down",
 	"halt":             "halt",
 	"image delete":     "image delete debian-13",

@@ -70,7 +70,7 @@ func (a *app) unify(cmd *cobra.Command, path string) {
 	if flags.Lookup("no-wait") != nil && flags.Lookup("wait") == nil {
 		flags.BoolFunc("wait", "wait for the outcome, as it does without --no-wait", func(value string) error { return flags.Set("no-wait", fmt.Sprint(value == "false")) })
 	}
-	if path == "delete" || losses[path] != "" {
+	if path == "delete" || path == "doctor" || losses[path] != "" {
 		flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 	}
 	if run := cmd.RunE; losses[path] != "" {
@@ -106,12 +106,17 @@ func (s *selector) ApplyToList(options *client.ListOptions) { options.LabelSelec
 
 // confirm asks only on a terminal.
 func (a *app) confirm(ctx context.Context, loss string) error {
-	if _, isTerminal := terminal(a.in); !isTerminal || a.yes || a.dryRun {
+	if _, isTerminal := terminal(a.in); !isTerminal || a.dryRun {
 		return nil
 	}
-	var answer string
-	if err := a.prompter().ask(ctx, &answer, "This destroys "+printable(loss)+"\nType yes to go on", "--yes", false); err != nil || !strings.EqualFold(answer, "yes") {
-		return errors.New("nothing has changed")
+	return a.insist(ctx, "This destroys "+printable(loss)+"\n")
+}
+
+// insist asks a script too, unless it has given --yes.
+func (a *app) insist(ctx context.Context, warning string) error {
+	answer := map[bool]string{true: "yes"}[a.yes]
+	if err := a.prompter().ask(ctx, &answer, warning+"Type yes to go on", "--yes", false); err != nil || !strings.EqualFold(answer, "yes") {
+		return errors.New("nothing has changed; to go on, answer yes or give --yes")
 	}
 	return nil
 }

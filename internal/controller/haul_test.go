@@ -57,6 +57,20 @@ func (g guests) Land(ctx context.Context, refs []*driverv1.DiskRef) (ids []strin
 	})
 }
 
+func (g guests) Survey(ctx context.Context, owner *driverv1.Owner, snapshot string) (portrait *driverv1.Portrait, _ error) {
+	return portrait, g.w.intercept(ctx, "Survey", func(ctx context.Context) (err error) {
+		portrait, err = g.Driver.Survey(ctx, owner, snapshot)
+		return err
+	})
+}
+
+func (g guests) MapDisk(ctx context.Context, ref *driverv1.DiskRef, since string) (extents []*driverv1.Extent, _ error) {
+	return extents, g.w.intercept(ctx, "MapDisk", func(ctx context.Context) (err error) {
+		extents, err = g.Driver.MapDisk(ctx, ref, since)
+		return err
+	})
+}
+
 func (guests) Invite(context.Context, *driverv1.Owner) ([]byte, error) {
 	return nil, driver.ErrUnsupported
 }

@@ -266,3 +266,29 @@ func TestACopyOrAForeignDeviceIsReported(t *testing.T) {
 	w.annotate(vm, "example.test/look", "again")
 	w.await(vm, "Ready", "off")
 }
+
+func TestADriverThatIsSlowToLoadAfterARestartChangesNoVM(t *testing.T) {
+	w := newWorld(t)
+	w.patch(w.stock("p"), "spec: {healthCheck: {timeout: 1s}}")
+	w.await(w.stock("p"), "Ready")
+	vm := w.running("web")
+	w.stop()
+	loading, loaded := context.WithTimeout(w.ctx(), 2*time.Second)
+	defer loaded()
+	w.inject(func(ctx context.Context, _ string, call func(context.Context) error) error {
+		select {
+		case <-loading.Done():
+			return call(ctx)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+	w.take(&w.writes, "")
+	w.take(&w.calls, "")
+	w.start()
+	for i := range 2 {
+		w.awaitCalls("Apply", 1)
+		w.annotate(vm, "example.test/touched", fmt.Sprint(i))
+	}
+	check.Equal(t, w.take(&w.writes, "virtualmachines"), nil)
+}

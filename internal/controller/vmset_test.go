@@ -34,6 +34,11 @@ func (w *world) orderSet(replicas int, more ...string) client.Object {
 			check.OK(w, w.api.DeleteAllOf(w.ctx(), kind, client.InNamespace(w.home)))
 		}
 	})
+	return w.set(replicas, more...)
+}
+
+func (w *world) set(replicas int, more ...string) client.Object {
+	w.Helper()
 	return w.create(w.home, "VMSet", "web", fmt.Sprintf(`replicas: %d
 selector: {matchLabels: {app: web}}
 template: {metadata: {labels: {app: web}}, spec: {classRef: {name: c}, imageRef: {name: i}}}

@@ -3,12 +3,10 @@ package controller_test
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
-	"io"
 	"log"
-	"net/http"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -68,8 +66,13 @@ type world struct {
 	clock        *clocktesting.FakePassiveClock
 	// image is Drover's own, from the next start on.
 	image string
-	stop  func()
-	made  []client.Object
+	// certificate, likewise, has sandboxes served.
+	certificate func() (*tls.Certificate, error)
+	manager     *controller.Manager
+	stop        func()
+	made        []client.Object
+	// parts are worlds within this one, by their namespaces. Each has hypervisors and faults of its own.
+	parts sync.Map
 
 	mu          sync.Mutex
 	hypervisors map[string]*memory.Driver
@@ -85,6 +88,8 @@ type world struct {
 	hosts []*driverv1.Host
 	// fault stands between the controllers and every driver.
 	fault driver.Interceptor
+	// writeFault stands between them and the API server. It is set while nothing uses it.
+	writeFault driver.Interceptor
 	// spoil, if set, sees each chunk of a disk on its way.
 	spoil func(*driverv1.Chunk) error
 	// staging is empty, as in a cluster, unless a test sets it before a start.
@@ -128,87 +133,6 @@ func newWorld(t *testing.T) *world {
 }
 
 func (w *world) ctx() context.Context { return context.WithoutCancel(w.Context()) }
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
-var groupAndNamespace = regexp.MustCompile(`^/(api|apis/[^/]+)/[^/]+/(namespaces/[^/]+/)?`)
-
-func (w *world) start() {
-	config := rest.CopyConfig(cluster)
-	config.Impersonate.UserName = testenv.ManagerUser
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(r *http.Request) (*http.Response, error) {
-			if r.Method != http.MethodGet && !strings.Contains(r.URL.Path, "/events") && !r.URL.Query().Has("dryRun") {
-				w.note(&w.writes, r.Method+" "+groupAndNamespace.ReplaceAllString(r.URL.Path, ""))
-			}
-			response, err := next.RoundTrip(r)
-			if err == nil && response.StatusCode == http.StatusForbidden {
-				w.note(&w.denied, r.Method+" "+r.URL.Path)
-			}
-			return response, err
-		})
-	})
-	open := func(_ context.Context, config driver.Config) (driver.Driver, error) {
-		w.mu.Lock()
-		w.configs = append(w.configs, config)
-		w.mu.Unlock()
-		return driver.Decorate(guests{w.hypervisor(config.Name), w}, func(ctx context.Context, method string, call func(context.Context) error) error {
-			return w.intercept(context.WithValue(ctx, configKey{}, config), method, call)
-		}), nil
-	}
-	ctx, cancel := context.WithCancel(w.ctx())
-	manager := check.Must(controller.New(ctx, config, controller.Options{
-		Home: w.home, Image: w.image, Clock: w.clock, StagingDir: w.staging, Openers: map[api.ProviderType]driver.Opener{api.ProviderTypeQEMU: open, api.ProviderTypeLibvirt: open},
-	}))(w)
-	ended := make(chan error, 1)
-	go func() { ended <- manager.Run(ctx) }()
-	w.stop = sync.OnceFunc(func() {
-		cancel()
-		check.OK(w, <-ended)
-	})
-}
-
-// guests run no command, and note each. One with the word fail in it exits with 1, and one with hang never ends.
-type guests struct {
-	*memory.Driver
-
-	w *world
-}
-
-func (g guests) Exec(ctx context.Context, _ *driverv1.Owner, command []string, streams driver.Streams) (int, error) {
-	input, err := io.ReadAll(streams.In)
-	line := strings.Join(command, " ")
-	if g.w.note(&g.w.commands, line+string(input)); strings.Contains(line, "hang") {
-		<-ctx.Done()
-		return 0, ctx.Err()
-	}
-	return strings.Count(line, "fail"), err
-}
-
-func (guests) Dial(_ context.Context, owner *driverv1.Owner, port uint16) (driver.Conn, error) {
-	if owner.GetName() == "reachable" && port == 22 {
-		return closer{}, nil
-	}
-	return nil, driver.Errorf(driver.ErrUnavailable, "nothing listens")
-}
-
-type configKey struct{}
-
-// configOf tells a fault which driver is being called.
-func configOf(ctx context.Context) driver.Config { return ctx.Value(configKey{}).(driver.Config) }
-
-func (w *world) intercept(ctx context.Context, method string, call func(context.Context) error) error {
-	defer w.note(&w.calls, method)
-	w.mu.Lock()
-	fault := w.fault
-	w.mu.Unlock()
-	if fault != nil {
-		return fault(ctx, method, call)
-	}
-	return call(ctx)
-}
 
 func (w *world) inject(fault driver.Interceptor) {
 	w.mu.Lock()

@@ -59,10 +59,7 @@ func newFrontDoor(cluster *rest.Config, live client.Client, manager *controller.
 	remote.Share(drivers, manager.Lend)
 	d := &frontDoor{live: live, manager: manager, member: member, keys: keys, peers: x509.NewCertPool(), drivers: drivers}
 	d.peers.AppendCertsFromPEM(keys.files[pki.CAFile])
-	d.gateway = gateway.Gateway{
-		Reach: manager.Reach, Upload: manager.Upload, Discover: manager.Discover, Census: manager.Census, Try: manager.Try, Preview: manager.Preview, Foresee: manager.Foresee, Sandboxes: manager.Sandboxes,
-		Home: manager.Home(), Reviews: clientset.AuthorizationV1().SubjectAccessReviews(),
-	}.Handler()
+	d.gateway = gateway.Gateway{Manager: manager, Sandboxes: manager.Sandboxes, Reviews: clientset.AuthorizationV1().SubjectAccessReviews()}.Handler()
 	if d.proxyCA, err = dynamiccertificates.NewDynamicCAFromConfigMapController("front-proxy", metav1.NamespaceSystem, settings, "requestheader-client-ca-file", clientset); err != nil {
 		return nil, err
 	}

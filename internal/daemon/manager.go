@@ -51,10 +51,14 @@ func managerCommand() *cobra.Command {
 	cmd.Flags().StringVar(&f.advertise, "advertise", "127.0.0.1", "IP address at which the other managers reach this one")
 	cmd.Flags().StringVar(&f.metrics, "metrics-address", "", "address for /metrics, /healthz and /readyz")
 	return server(cmd, "drover-manager", func(ctx context.Context, dir datadir.Dir) error {
-		rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
-		rules.ExplicitPath, overrides.Context.Namespace = cmd.Flag("kubeconfig").Value.String(), cmd.Flag("namespace").Value.String()
-		return f.run(ctx, dir, clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides))
+		return f.run(ctx, dir, kubeconfigOf(cmd))
 	})
+}
+
+func kubeconfigOf(cmd *cobra.Command) clientcmd.ClientConfig {
+	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
+	rules.ExplicitPath, overrides.Context.Namespace = cmd.Flag("kubeconfig").Value.String(), cmd.Flag("namespace").Value.String()
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
 }
 
 func (f *managerFlags) run(ctx context.Context, dir datadir.Dir, loader clientcmd.ClientConfig) error {

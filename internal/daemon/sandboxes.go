@@ -17,7 +17,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/drover-vm/drover/internal/datadir"
@@ -53,9 +52,7 @@ func sandboxServeCommand() *cobra.Command {
 		} else if err := o.Subnet.UnmarshalText([]byte(subnet)); err != nil {
 			return fmt.Errorf("--subnet: %w", err)
 		}
-		rules := clientcmd.NewDefaultClientConfigLoadingRules()
-		rules.ExplicitPath = cmd.Flag("kubeconfig").Value.String()
-		cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
+		cluster, err := kubeconfigOf(cmd).ClientConfig()
 		if err != nil {
 			return err
 		}

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/drover-vm/drover/internal/durable"
@@ -150,18 +152,25 @@ func (s Store) Layers() (layers []string, _ error) {
 	return layers, err
 }
 
-// Owned returns the IDs of the volumes that have owner's mark. One whose mark cannot be read may be anyone's.
-func (s Store) Owned(owner Mark) (ids []string, _ error) {
+// Marks returns each volume's, by its ID. One whose mark cannot be read may be anyone's, and is left out.
+func (s Store) Marks() (map[string]Mark, error) {
 	entries, err := os.ReadDir(s.Dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
+	marks := map[string]Mark{}
 	for _, entry := range entries {
-		if v, err := s.Open(entry.Name()); err == nil && v.Owner == owner {
-			ids = append(ids, entry.Name())
+		if v, err := s.Open(entry.Name()); err == nil {
+			marks[entry.Name()] = v.Owner
 		}
 	}
-	return ids, err
+	return marks, err
+}
+
+// Owned returns the IDs of the volumes that have owner's mark.
+func (s Store) Owned(owner Mark) ([]string, error) {
+	marks, err := s.Marks()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(marks)), func(id string) bool { return marks[id] != owner }), err
 }
 
 // RemoveOwned destroys every volume that has owner's mark.

@@ -178,3 +178,7 @@ func (d decorated) DeleteClaim(ctx context.Context, claim *driverv1.Owner) error
 	_, err := within(ctx, d, "DeleteClaim", func(ctx context.Context, claims Claims) (any, error) { return nil, claims.DeleteClaim(ctx, claim) })
 	return err
 }
+
+func (d decorated) ListClaims(ctx context.Context) ([]*driverv1.Owner, error) {
+	return within(ctx, d, "ListClaims", func(ctx context.Context, claims Claims) ([]*driverv1.Owner, error) { return claims.ListClaims(ctx) })
+}

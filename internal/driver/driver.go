@@ -83,6 +83,8 @@ type Claims interface {
 	FindClaim(ctx context.Context, claim *driverv1.Owner) (*driverv1.ClaimState, error)
 	// DeleteClaim fails with ErrBusy while a VM has the volume.
 	DeleteClaim(ctx context.Context, claim *driverv1.Owner) error
+	// ListClaims gives only the ID of a mark whose names the hypervisor does not keep.
+	ListClaims(ctx context.Context) ([]*driverv1.Owner, error)
 }
 
 // Guest is the service behind CAPABILITY_GUEST.

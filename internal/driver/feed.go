@@ -98,6 +98,14 @@ func (f *Feed) Watch(ctx context.Context, send func(*driverv1.Event) error) erro
 	}
 }
 
+// WatchUntil is Watch for as long as a connection or a driver lives.
+func (f *Feed) WatchUntil(ctx, life context.Context, send func(*driverv1.Event) error) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(life, stop)()
+	return f.Watch(ctx, send)
+}
+
 func (f *Feed) subscribe() *watcher {
 	f.mu.Lock()
 	defer f.mu.Unlock()

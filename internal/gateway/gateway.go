@@ -24,6 +24,7 @@ import (
 	"github.com/drover-vm/drover/internal/fleet"
 	"github.com/drover-vm/drover/internal/login"
 	"github.com/drover-vm/drover/internal/machine"
+	"github.com/drover-vm/drover/internal/orphan"
 	"github.com/drover-vm/drover/internal/placement"
 )
 
@@ -61,26 +62,34 @@ func UploadPath(namespace, name string) string { return path(namespace, imageRes
 
 // Gateway is the API. It believes the identity headers of a request, so its listener must admit only the API
 // server's front proxy, which has also authorized the verb that goes with the method: get, update for an upload,
-// or create for a trial, a ranking or a forecast.
+// delete for an orphan, or create for a trial, a ranking or a forecast.
 type Gateway struct {
-	// Reach returns the way to a VirtualMachine's VM.
-	Reach func(context.Context, types.NamespacedName) (login.Target, error)
-	// Upload gives a VMImage's file to a Provider.
-	Upload func(_ context.Context, image types.NamespacedName, provider string, content io.Reader) error
-	// Census describes the VMs of one Provider, and another as their target.
-	Census func(_ context.Context, from, to types.NamespacedName) (fleet.Census, error)
-	// Discover plans the objects for those VMs of a Provider that have none.
-	Discover func(context.Context, types.NamespacedName, adoption.Filter) (adoption.Plan, error)
-	// Try connects to the hypervisor of a Provider that does not exist yet, and describes it.
-	Try func(_ context.Context, _ *api.Provider, login, ca map[string][]byte) (string, error)
-	// Preview ranks the places for a VM that is among some objects.
-	Preview func(_ context.Context, vm types.NamespacedName, _ []*unstructured.Unstructured, most int) (placement.Ranking, error)
-	// Foresee says what some objects would do to a VM that exists.
-	Foresee   func(_ context.Context, vm types.NamespacedName, _ []*unstructured.Unstructured) (machine.Forecast, error)
+	Manager
+
 	Sandboxes Sandboxes
-	// Home is the home namespace.
-	Home    string
-	Reviews authorizationv1.SubjectAccessReviewInterface
+	Reviews   authorizationv1.SubjectAccessReviewInterface
+}
+
+// Manager is what the gateway asks of the controllers.
+type Manager interface {
+	Home() string
+	// Reach returns the way to a VirtualMachine's VM.
+	Reach(ctx context.Context, vm types.NamespacedName) (login.Target, error)
+	// Upload gives a VMImage's file to a Provider.
+	Upload(ctx context.Context, image types.NamespacedName, provider string, content io.Reader) error
+	// Census describes the VMs of one Provider, and another as their target.
+	Census(ctx context.Context, from, to types.NamespacedName) (fleet.Census, error)
+	// Discover plans the objects for those VMs of a Provider that have none.
+	Discover(ctx context.Context, provider types.NamespacedName, filter adoption.Filter) (adoption.Plan, error)
+	// Orphans lists what has an owner mark on a Provider's hypervisor, and no object.
+	Orphans(ctx context.Context, provider types.NamespacedName) ([]orphan.Orphan, error)
+	RemoveOrphan(ctx context.Context, provider types.NamespacedName, key string) error
+	// Try connects to the hypervisor of a Provider that does not exist yet, and describes it.
+	Try(ctx context.Context, provider *api.Provider, login, ca map[string][]byte) (string, error)
+	// Preview ranks the places for a VM that is among some objects.
+	Preview(ctx context.Context, vm types.NamespacedName, objects []*unstructured.Unstructured, most int) (placement.Ranking, error)
+	// Foresee says what some objects would do to a VM that exists.
+	Foresee(ctx context.Context, vm types.NamespacedName, objects []*unstructured.Unstructured) (machine.Forecast, error)
 }
 
 // Handler returns the API's routes.
@@ -115,6 +124,8 @@ func (g Gateway) Handler() http.Handler {
 		return g.Upload(r.Context(), keyOf(r), r.URL.Query().Get("provider"), r.Body)
 	})
 	route("GET "+DiscoveryPath("{namespace}", "{name}"), g.discover)
+	route("GET "+OrphansPath("{namespace}", "{name}"), g.listOrphans)
+	route("DELETE "+OrphansPath("{namespace}", "{name}"), g.removeOrphan)
 	route("POST "+TrialPath("{namespace}", "{name}"), g.try)
 	route("POST "+RankingPath("{namespace}", "{name}"), g.rank)
 	route("POST "+ForecastPath("{namespace}", "{name}"), g.foresee)
@@ -130,7 +141,7 @@ func keyOf(r *http.Request) types.NamespacedName {
 const HomeHeader = "Drover-Home"
 
 func (g Gateway) discovery(w http.ResponseWriter, _ *http.Request) {
-	w.Header().Set(HomeHeader, g.Home)
+	w.Header().Set(HomeHeader, g.Home())
 	list := metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: GroupVersion.String()}
 	for _, name := range []string{Attach, Exec, Log, PortForward, usage} {
 		verbs := []string{"create", "get"}
@@ -144,6 +155,7 @@ func (g Gateway) discovery(w http.ResponseWriter, _ *http.Request) {
 		metav1.APIResource{Name: resource + "/" + forecast, Namespaced: true, Kind: "VirtualMachine", Verbs: []string{"create"}},
 		metav1.APIResource{Name: imageResource + "/" + upload, Namespaced: true, Kind: "VMImage", Verbs: []string{"update"}},
 		metav1.APIResource{Name: providerResource + "/" + discover, Namespaced: true, Kind: "Provider", Verbs: []string{"get"}},
+		metav1.APIResource{Name: providerResource + "/" + orphans, Namespaced: true, Kind: "Provider", Verbs: []string{"delete", "get"}},
 		metav1.APIResource{Name: providerResource + "/" + trial, Namespaced: true, Kind: "Provider", Verbs: []string{"create"}})
 	list.APIResources = append(list.APIResources, sandboxResources()...)
 	writeJSON(w, http.StatusOK, list)
@@ -253,7 +265,7 @@ func statusOf(err error) metav1.Status {
 	case errors.Is(err, driver.ErrInvalid), errors.Is(err, driver.ErrUnsupported):
 		status.Code, status.Reason = http.StatusBadRequest, metav1.StatusReasonBadRequest
 	case errors.Is(err, driver.ErrUnavailable), errors.Is(err, driver.ErrBusy), errors.Is(err, driver.ErrNotOurs),
-		errors.Is(err, driver.ErrDuplicate), errors.Is(err, driver.ErrUnauthorized):
+		errors.Is(err, driver.ErrDuplicate), errors.Is(err, driver.ErrUnauthorized), errors.Is(err, driver.ErrUnderWay):
 		status.Code, status.Reason = http.StatusConflict, metav1.StatusReasonConflict
 	}
 	status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}

@@ -17,7 +17,7 @@ import (
 	"github.com/drover-vm/drover/internal/fleet"
 )
 
-const providerResource, discover, trial = "providers", "discovery", "trial"
+const providerResource, discover, trial, orphans = "providers", "discovery", "trial", "orphans"
 
 // maxTrialBytes has room for two Secrets of the largest size.
 const maxTrialBytes = 4 << 20
@@ -26,6 +26,11 @@ const maxTrialBytes = 4 << 20
 // With the parameter target, a Provider as namespace/name, it is a fleet.Census instead.
 func DiscoveryPath(namespace, name string) string {
 	return path(namespace, providerResource, name, discover)
+}
+
+// OrphansPath is where a Provider's orphans are listed. A DELETE destroys the one that the parameter key names.
+func OrphansPath(namespace, name string) string {
+	return path(namespace, providerResource, name, orphans)
 }
 
 // TrialPath takes a Trial, and answers with a Status whose message describes the hypervisor.
@@ -72,4 +77,16 @@ func (g Gateway) try(w http.ResponseWriter, r *http.Request) error {
 		writeJSON(w, http.StatusOK, metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusSuccess, Message: sentence})
 	}
 	return err
+}
+
+func (g Gateway) listOrphans(w http.ResponseWriter, r *http.Request) error {
+	all, err := g.Orphans(r.Context(), keyOf(r))
+	if err == nil {
+		writeJSON(w, http.StatusOK, all)
+	}
+	return err
+}
+
+func (g Gateway) removeOrphan(_ http.ResponseWriter, r *http.Request) error {
+	return g.RemoveOrphan(r.Context(), keyOf(r), r.URL.Query().Get("key"))
 }

@@ -2,6 +2,8 @@ package image
 
 import (
 	"cmp"
+	"context"
+	"io"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -44,8 +46,25 @@ func layoutOf(storage *driverv1.ImageStorage, source string) disk.Layout {
 	return layout
 }
 
-// WithoutLayout returns an image for a Shelf that gives content its own form, and takes only a pool.
-func WithoutLayout(image *driverv1.Image) *driverv1.Image {
+// PrepareWithoutLayout is PrepareImage for a Shelf that gives content its own form. findings are its driver's, and refuse nothing.
+func (m *Mirror) PrepareWithoutLayout(ctx context.Context, image *driverv1.Image, findings *driverv1.Findings) (*driverv1.ImageState, error) {
+	state, err := m.PrepareImage(ctx, withoutLayout(image))
+	if state.GetId() != "" {
+		state.Findings = findings
+	}
+	return state, err
+}
+
+// UploadWithoutLayout is UploadImage for such a Shelf, unless its driver's findings refuse the image.
+func (m *Mirror) UploadWithoutLayout(ctx context.Context, image *driverv1.Image, findings *driverv1.Findings, content io.Reader) error {
+	if err := driver.Refuse(findings); err != nil {
+		return err
+	}
+	return m.UploadImage(ctx, withoutLayout(image), content)
+}
+
+// withoutLayout keeps only the pool.
+func withoutLayout(image *driverv1.Image) *driverv1.Image {
 	image = proto.CloneOf(image)
 	image.Storage = &driverv1.ImageStorage{Pool: image.GetStorage().GetPool()}
 	return image

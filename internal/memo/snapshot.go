@@ -11,6 +11,16 @@ import (
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
+// KeeperPrefix starts the name in a Keeper's mark.
+const KeeperPrefix = "snapshot/"
+
+// A snapshot that a clone or migration takes for itself has Name of one of these and the object's name as its object.
+const (
+	CloneLoan     = "clone"
+	MigrationLoan = "migration"
+	RehearsalLoan = "rehearsal"
+)
+
 // Tie is what ties a VMSnapshot to its snapshot.
 type Tie struct {
 	// ID is the Snapshot.id, and Provider is namespace/name.
@@ -58,7 +68,7 @@ func (t *Tie) Among(state *driverv1.State, object *api.VMSnapshot) *driverv1.Sna
 
 // Keeper owns the VM that holds a snapshot's disks after its own VM has gone. No VirtualMachine can have that name.
 func (t *Tie) Keeper(object *api.VMSnapshot) *driverv1.Owner {
-	return &driverv1.Owner{Id: t.ID, Namespace: object.Namespace, Name: "snapshot/" + object.Name}
+	return &driverv1.Owner{Id: t.ID, Namespace: object.Namespace, Name: KeeperPrefix + object.Name}
 }
 
 // NoteKept records that a snapshot lies with its Keeper.

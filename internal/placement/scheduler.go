@@ -140,16 +140,6 @@ func (s *Scheduler) Remove(key types.NamespacedName) bool {
 	return true
 }
 
-// Residents returns those of one Provider, in no order.
-func (s *Scheduler) Residents(provider string) (all []Resident) {
-	if at := s.sites[provider]; at != nil {
-		for r := range at.residents {
-			all = append(all, r.Resident)
-		}
-	}
-	return all
-}
-
 func (s *Scheduler) seat(r *resident) {
 	r.host, r.store = s.sites[r.At.Provider].find(r.At)
 	s.count(r, 1)

@@ -32,10 +32,7 @@ func (p *controlPlane) serveGateway(ctx context.Context, manager *controller.Man
 	if err != nil {
 		return err
 	}
-	routes := gateway.Gateway{
-		Reach: manager.Reach, Upload: manager.Upload, Discover: manager.Discover, Census: manager.Census, Try: manager.Try, Preview: manager.Preview, Foresee: manager.Foresee, Sandboxes: manager.Sandboxes,
-		Home: home, Reviews: p.clientset.AuthorizationV1().SubjectAccessReviews(),
-	}
+	routes := gateway.Gateway{Manager: manager, Sandboxes: manager.Sandboxes, Reviews: p.clientset.AuthorizationV1().SubjectAccessReviews()}
 	server := &http.Server{
 		Handler:           routes.Handler(),
 		BaseContext:       func(net.Listener) context.Context { return ctx },

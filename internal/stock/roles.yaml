@@ -77,6 +77,9 @@ rules:
   - apiGroups: [subresources.drover.dev]
     resources: [providers/trial]
     verbs: [create]
+  - apiGroups: [subresources.drover.dev]
+    resources: [providers/orphans]
+    verbs: [get, delete]
 ---
 # The serial console and the screen.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -33,7 +33,7 @@ func newRemoteSite(t *testing.T) vSphereSite {
 }
 
 func TestRemote(t *testing.T) {
-	creating := func(site func(*testing.T) vSphereSite) func() float64 {
+	through := func(site func(*testing.T) vSphereSite) func() float64 {
 		return func() (seconds float64) {
 			t.Run("fleet", func(t *testing.T) {
 				s := site(t)
@@ -43,7 +43,7 @@ func TestRemote(t *testing.T) {
 			return seconds
 		}
 	}
-	compare(fmt.Sprint(fleet, " VMs Ready through remote / in process"), 1.15, 5, creating(newRemoteSite), creating(newVSphereSite))
+	compare(fmt.Sprint(fleet, " VMs Ready through remote / in process"), 1.15, 5, through(newRemoteSite), through(newVSphereSite))
 }
 
 func TestTakeover(t *testing.T) {

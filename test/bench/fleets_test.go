@@ -17,8 +17,8 @@ import (
 	"github.com/drover-vm/drover/test/testenv"
 )
 
-// burst VMs are made at once. roundsTime spans a probe, and six lists of a Proxmox VE cluster.
-const burst, roundsTime = 50, 30 * time.Second
+// burstSize VMs are made at once. roundsTime spans a probe, and six lists of a Proxmox VE cluster.
+const burstSize, roundsTime = 50, 30 * time.Second
 
 // createBurst returns how many warnings a user would have seen.
 func createBurst(s *testenv.Standalone, provider, image, prefix string, count int) (warnings int) {
@@ -42,7 +42,7 @@ func idleRow(name string, requests func() int, grow func()) {
 	few := idle()
 	grow()
 	many := idle()
-	row(fmt.Sprintf("Idle %s requests with %d VMs / with 2", name, burst+2), many/few, 1.5, fmt.Sprintf("%g against %g in %s", many, few, roundsTime))
+	row(fmt.Sprintf("Idle %s requests with %d VMs / with 2", name, burstSize+2), many/few, 1.5, fmt.Sprintf("%g against %g in %s", many, few, roundsTime))
 }
 
 func TestProxmox(t *testing.T) {
@@ -62,10 +62,10 @@ func TestProxmox(t *testing.T) {
 	}
 	createBurst(s, "pve", "template", "first-", 2)
 	idleRow("Proxmox VE", requests, func() {
-		warnings := createBurst(s, "pve", "template", "vm-", burst)
+		warnings := createBurst(s, "pve", "template", "vm-", burstSize)
 		total := requests()
-		row("Proxmox VE requests for each create of a burst", float64(total)/burst, 12, fmt.Sprintf("%d for %d VMs, without task polls", total, burst))
-		check.Equal(t, []int{strings.Count(fmt.Sprint(c.Leftovers()), "VM "), warnings}, []int{burst + 2, 0})
+		row("Proxmox VE requests for each create of a burst", float64(total)/burstSize, 12, fmt.Sprintf("%d for %d VMs, without task polls", total, burstSize))
+		check.Equal(t, []int{strings.Count(fmt.Sprint(c.Leftovers()), "VM "), warnings}, []int{burstSize + 2, 0})
 	})
 }
 
@@ -74,5 +74,5 @@ func TestKubeVirt(t *testing.T) {
 	s.Up()
 	k, _ := s.AddKubeVirt()
 	createBurst(s, "virt", "tiny", "first-", 2)
-	idleRow("KubeVirt", k.Requests, func() { check.Equal(t, createBurst(s, "virt", "tiny", "vm-", burst), 0) })
+	idleRow("KubeVirt", k.Requests, func() { check.Equal(t, createBurst(s, "virt", "tiny", "vm-", burstSize), 0) })
 }

@@ -3,20 +3,14 @@
 package bench_test
 
 import (
-	"bufio"
 	"fmt"
 	"io/fs"
 	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
-
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/drover-vm/drover/internal/guest"
 	"github.com/drover-vm/drover/internal/unixsock"
@@ -68,26 +62,6 @@ func TestLaunch(t *testing.T) {
 	row("API writes from create to Ready", mostWrites, 3, fmt.Sprintf("most of %d; `apply --wait` took a median of %.2f s", creates, median(ready)))
 	row("API writes with an idle VM", idleWrites, 0, "in "+idleTime.String())
 	row("API writes of an idle Provider", idleProviderWrites, math.Ceil(idleTime.Minutes()), "in "+idleTime.String())
-}
-
-var requestCount = regexp.MustCompile(`^apiserver_request_total\{.*group="infra\.virtrigaud\.io".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$`)
-
-// writes is the API server's own count of requests to write any of Drover's kinds but Provider, failed and empty ones
-// included. A Provider tells of its load once a minute, whatever else happens.
-func writes(t *testing.T, s *testenv.Standalone) float64 { return countWrites(t, s, false) }
-
-func providerWrites(t *testing.T, s *testenv.Standalone) float64 { return countWrites(t, s, true) }
-
-func countWrites(t *testing.T, s *testenv.Standalone, ofProviders bool) (total float64) {
-	clientset := check.Must(kubernetes.NewForConfig(check.Must(testenv.Config(s.Dir.Kubeconfig()))(t)))(t)
-	metrics := check.Must(clientset.RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context()))(t)
-	for lines := bufio.NewScanner(strings.NewReader(string(metrics))); lines.Scan(); {
-		if match := requestCount.FindStringSubmatch(lines.Text()); match != nil && strings.Contains(match[0], `resource="providers"`) == ofProviders {
-			total += check.Must(strconv.ParseFloat(match[1], 64))(t)
-		}
-	}
-	check.That(t, total > 0, "the API server's metrics count no writes")
-	return total
 }
 
 // handRun copies the command line and seed of the one running VM. Its result runs that command line, unchanged, on a

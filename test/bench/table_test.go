@@ -24,6 +24,8 @@ func TestMain(m *testing.M) {
 }
 
 func row(what string, value, target float64, detail string) {
+	// The table comes only at the end.
+	fmt.Printf("%s: %.3g; %s\n", what, value, detail)
 	fmt.Fprintf(table, "%s\t%.3g\tat most %.4g\t%s\t%s\n", what, value, target, map[bool]string{true: "met", false: "MISSED"}[value <= target], detail)
 }
 

@@ -9,8 +9,6 @@ import (
 
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/vim25/types"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -26,14 +24,7 @@ const (
 	vSphereIdleTime = 65 * time.Second
 )
 
-func fleetVM(name string) *api.VirtualMachine {
-	return &api.VirtualMachine{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name},
-		Spec: api.VirtualMachineSpec{
-			ProviderRef: &api.ObjectRef{Name: "vcenter"}, ClassRef: &api.ObjectRef{Name: "tiny"}, ImageRef: &api.ObjectRef{Name: "template"},
-		},
-	}
-}
+func fleetVM(name string) *api.VirtualMachine { return newVM("default", name, "vcenter", "template") }
 
 // vSphereSite is a new standalone with a new simulated vCenter.
 type vSphereSite struct {
@@ -54,31 +45,7 @@ func newVSphereSite(t *testing.T) vSphereSite {
 // create returns once a watch has shown all the VMs Ready.
 func (s vSphereSite) create(prefix string, count int) (seconds float64) {
 	c := s.Client()
-	events := check.Must(c.Watch(s.Context(), &api.VirtualMachineList{}))(s)
-	defer events.Stop()
-	waiting := map[string]bool{}
-	for i := range count {
-		waiting[fmt.Sprint(prefix, i)] = true
-	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for event := range events.ResultChan() {
-			if vm := event.Object.(*api.VirtualMachine); meta.IsStatusConditionTrue(vm.Status.Conditions, api.ConditionReady) {
-				if delete(waiting, vm.Name); len(waiting) == 0 {
-					return
-				}
-			}
-		}
-	}()
-	seconds = timed(func() {
-		for i := range count {
-			check.OK(s, c.Create(s.Context(), fleetVM(fmt.Sprint(prefix, i))))
-		}
-		<-done
-	})
-	check.Equal(s, len(waiting), 0)
-	return seconds
+	return burst(s, c, 1, count, func(i int) *api.VirtualMachine { return fleetVM(fmt.Sprint(prefix, i)) }, creating(c))
 }
 
 // requestsIn counts those that the vCenter gets from the start of do to the end of a pause after it.

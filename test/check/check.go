@@ -84,12 +84,13 @@ func Is(t T, err, kind error, parts ...string) {
 // Eventually waits until try says that it is done. What else it returns is shown if that never happens.
 func Eventually(t testing.TB, what string, try func() (done bool, seen any)) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+	// A long wait asks less often, and leaves the processor to what it waits for.
+	for start := time.Now(); ; time.Sleep(min(max(time.Since(start)/20, 20*time.Millisecond), 200*time.Millisecond)) {
 		done, seen := try()
 		if done {
 			return
 		}
-		if time.Now().After(deadline) {
+		if time.Since(start) > patience {
 			t.Fatalf("gave up waiting for %s; last saw %+v", what, seen)
 		}
 	}

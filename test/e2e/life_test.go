@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"syscall"
 	"testing"
 	"time"
@@ -128,7 +129,9 @@ func TestAVMStaysWithItsObjectThroughABackupAndAHostRestart(t *testing.T) {
 	check.Contains(t, s.Refuse("stop", "web"), "drover adopt --reclaim web")
 	check.Contains(t, s.Do("delete", "web"), "stays on the hypervisor")
 
+	key := regexp.MustCompile(`(?m)^(\w+) +local +a running VM +VirtualMachine default/web$`).FindStringSubmatch(s.Do("doctor", "--orphans"))[1]
 	s.Feed(testenv.Manifest("web", "deletionPolicy: Orphan"), "apply", "-f", "-")
+	check.Contains(t, s.Refuse("doctor", "--orphans", "--remove", key), "no orphan has the key")
 	check.Contains(t, s.Do("adopt", "--reclaim", "web"), "web is running")
 	s.Do("delete", "web")
 
@@ -138,7 +141,10 @@ func TestAVMStaysWithItsObjectThroughABackupAndAHostRestart(t *testing.T) {
 	host.Kill(t, s.QEMUs()[0])
 	s.Up()
 	check.Equal(t, s.Do("exec", "web", "--", "cat", "file"), "precious\n")
+	s.Feed(testenv.Manifest("web", "deletionPolicy: Orphan"), "apply", "-f", "-")
 	s.Do("delete", "web")
+	s.Do("doctor", "--orphans", "--remove", key)
+	check.Contains(t, s.Do("doctor", "--orphans"), "no orphans")
 	s.AssertEmpty()
 }
 

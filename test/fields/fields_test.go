@@ -388,3 +388,15 @@ func TestTheTableCoversThePublishedAPI(t *testing.T) {
 		}
 	}
 }
+
+func TestNoFieldIsPendingAndEachRefusalHasItsReason(t *testing.T) {
+	reasons, refused := string(check.Must(os.ReadFile(host.Repo("docs", "limits.md")))(t)), map[string]bool{}
+	for _, r := range rows(t, host.Repo("docs", "fields.tsv")) {
+		check.That(t, r[2] != "pending", "%s %s is pending", r[0], r[1])
+		if refused[r[0]+" "+r[1]] = r[2] == "refused" && r[3] != "section"; refused[r[0]+" "+r[1]] {
+			check.Contains(t, reasons, "`"+r[1]+"`")
+		}
+	}
+	published := slices.DeleteFunc(rows(t, host.Shared(t, "api", "fields.tsv")), func(r []string) bool { return !strings.HasPrefix(r[1], "spec.") || !refused[r[0]+" "+r[1]] })
+	check.That(t, len(published) <= 12, "VirtRigaud's API has %d refused fields", len(published))
+}

@@ -41,9 +41,13 @@ func Setup(mgr manager.Manager, pool *drivers.Pool) error {
 	return builder.ControllerManagedBy(mgr).
 		For(&drover.DiskClaim{}, builder.WithPredicates(status.Edited)).
 		Watches(&api.VirtualMachine{}, handler.EnqueueRequestsFromMapFunc(named), builder.WithPredicates(predicate.Funcs{UpdateFunc: applied})).
-		Watches(&api.Provider{}, refs.All(r.client, &drover.DiskClaimList{}, refs.Always), builder.WithPredicates(refs.ProviderChanged)).
+		Watches(&api.Provider{}, refs.All(r.client, &drover.DiskClaimList{}, mayBeOn), builder.WithPredicates(refs.ProviderChanged)).
 		WithOptions(status.Options(workers)).
 		Complete(reconcile.AsReconciler(r.client, r))
+}
+
+func mayBeOn(claim, provider client.Object) bool {
+	return refs.ParseKey(memo.BindingOf(claim.(*drover.DiskClaim)).Provider) == client.ObjectKeyFromObject(provider)
 }
 
 func named(_ context.Context, vm client.Object) (requests []reconcile.Request) {

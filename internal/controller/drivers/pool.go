@@ -162,7 +162,9 @@ func (p *Pool) reopen(ctx context.Context, at *place, config setup, provider *ap
 	defer cancel()
 	d, err := p.connect(opening, provider, config)
 	if err == nil {
-		at.session = p.start(ctx, d, provider, config.way)
+		// After a restart a driver reads its whole inventory before it answers. That must not make every VM Unknown.
+		resumed := at.uid == "" && provider.Status.Healthy && provider.Status.ObservedGeneration == provider.Generation
+		at.session = p.start(ctx, d, provider, config.way, resumed)
 	}
 	return err
 }

@@ -75,11 +75,15 @@ func (p *prober) current() (machine.Probe, Health) {
 	return p.probe, p.verdict
 }
 
-func (p *prober) run(ctx context.Context, report func()) {
+// run gives the first probe of a hypervisor that was healthy before a restart as long as any call has.
+func (p *prober) run(ctx context.Context, resumed bool, report func()) {
 	endFirst := sync.OnceFunc(func() { close(p.first) })
 	defer endFirst()
 	for retry := firstRetry; ; {
 		probe, verdict := p.current()
+		if resumed && verdict.At.IsZero() {
+			probe.Timeout = max(probe.Timeout, callLimit)
+		}
 		probing, cancel := context.WithTimeout(ctx, probe.Timeout)
 		info, err := p.driver.Describe(probing)
 		timedOut := err != nil && probing.Err() != nil

@@ -34,13 +34,13 @@ type Session struct {
 	slots map[string]bool
 }
 
-func (p *Pool) start(ctx context.Context, d driver.Driver, provider *api.Provider, w way) *Session {
+func (p *Pool) start(ctx context.Context, d driver.Driver, provider *api.Provider, w way, resumed bool) *Session {
 	key := client.ObjectKeyFromObject(provider)
 	d = driver.Decorate(d, telemetry.Measure(key.String()))
 	s := &Session{opened: time.Now(), prober: newProber(d, machine.ProbeOf(&provider.Spec), p.options.Clock)}
 	s.Driver = driver.Decorate(driver.Decorate(d, driver.Deadline(callLimit)), s.prober.unlessHung)
 	ctx, s.end = context.WithCancel(log.IntoContext(context.WithoutCancel(ctx), log.Log.WithValues("provider", key.String())))
-	go s.prober.run(ctx, func() { publish(p, &p.reporters, key) })
+	go s.prober.run(ctx, resumed, func() { publish(p, &p.reporters, key) })
 	// Of other shards' Providers, a shard needs only the hosts.
 	if w.kind != inShard || p.Member().IsMain() {
 		go s.watch(ctx, func(event *driverv1.Event) { publish(p, &p.listeners, event) })

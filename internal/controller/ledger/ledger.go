@@ -39,13 +39,15 @@ type Ledger struct {
 	// waiting are those of vms that fit nowhere. loosened says that one of them may fit now.
 	waiting  map[client.ObjectKey]*entry
 	loosened bool
+	// probed are the Providers of which something is new since the last review.
+	probed map[string]bool
 }
 
 // New returns a Ledger that follows mgr's cache.
 func New(ctx context.Context, mgr manager.Manager) (*Ledger, error) {
 	l := &Ledger{
 		cache: mgr.GetCache(), due: make(chan struct{}, 1), scheduler: placement.New(), sites: map[client.ObjectKey]site{},
-		policies: map[client.ObjectKey]*policy{}, vms: map[client.ObjectKey]*entry{}, waiting: map[client.ObjectKey]*entry{},
+		policies: map[client.ObjectKey]*policy{}, vms: map[client.ObjectKey]*entry{}, waiting: map[client.ObjectKey]*entry{}, probed: map[string]bool{},
 	}
 	follow := func(kind client.Object, changed func(obj client.Object, gone bool)) error {
 		informer, err := mgr.GetCache().GetInformer(ctx, kind)

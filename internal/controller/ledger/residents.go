@@ -143,10 +143,13 @@ func (l *Ledger) Audit(ctx context.Context, vm *api.VirtualMachine, at placement
 	return a.result, nil
 }
 
+// auditAgain holds the lock that every create needs, so it passes over the VMs of which nothing can be new: without a
+// policy, other VMs do not matter.
 func (l *Ledger) auditAgain() {
+	defer clear(l.probed)
 	for key, e := range l.vms {
 		a := e.audited
-		if a == nil {
+		if a == nil || a.policy == nil && !l.probed[a.vm.At.Provider] {
 			continue
 		}
 		if l.replaced(a.policy) || !reflect.DeepEqual(l.scheduler.Audit(a.vm, a.policy), a.result) {

@@ -37,7 +37,7 @@ func (l *Ledger) Observe(provider *api.Provider, health drivers.Health) {
 		next.info, next.probed = health.Info, health.At
 	}
 	if next != last {
-		l.sites[key] = next
+		l.sites[key], l.probed[key.String()] = next, true
 		l.scheduler.SetProvider(key.String(), next.provider, next.info, next.probed.After(last.probed))
 		l.changed()
 	}
@@ -48,6 +48,7 @@ func (l *Ledger) Retire(key client.ObjectKey) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.sites, key)
+	l.probed[key.String()] = true
 	l.scheduler.RemoveProvider(key.String())
 }
 

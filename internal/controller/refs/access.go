@@ -144,6 +144,11 @@ func (r Resolver) Providers(ctx context.Context, from string) ([]*api.Provider, 
 	return providers, nil
 }
 
+// Nearby says whether Providers may have a Provider for an object's namespace, so that a tenant's wakes no other tenant's objects.
+func (r Resolver) Nearby(obj, provider client.Object) bool {
+	return provider.GetNamespace() == obj.GetNamespace() || provider.GetNamespace() == r.Home
+}
+
 // GuestLogin reads a VM's guestSecretRef; it is nil if there is none.
 func (r Resolver) GuestLogin(ctx context.Context, vm *api.VirtualMachine) (*driverv1.GuestLogin, error) {
 	ref := vm.Spec.GuestSecretRef

@@ -245,11 +245,18 @@ func (c *claiming) takeFor(ctx context.Context, s *agents.Sandbox, pool *ext.San
 	spares, err := c.spares(ctx, key)
 	if err != nil {
 		return err
+	} else if c.isGreeting() {
+		// The last manager may have taken a member for this claim from that very node.
+		return &status.NotReady{Reason: reasonWaiting, Message: "a node has yet to be heard; " + sandbox.Underway, After: 100 * time.Millisecond}
 	} else if last, known := c.recent.Get(c.claim.UID); known {
 		spares = map[*dial.Node]int{last.(*dial.Node): 1}
 	}
 	grant, err := dial.Pick(spares, func(n *dial.Node) (sandbox.Grant, error) {
 		grant, err := n.Take(ctx, key, take)
+		if errors.Is(err, driver.ErrUnavailable) {
+			// If only the reply was lost, this gets the same member, which would otherwise be wasted.
+			grant, err = n.Take(ctx, key, take)
+		}
 		if err == nil {
 			c.recent.Set(c.claim.UID, n, bindTime)
 		}

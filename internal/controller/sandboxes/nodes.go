@@ -164,6 +164,14 @@ func (f *Fleet) isAway(n *node) bool {
 	return !n.lost.IsZero() && time.Since(n.lost) >= awayTime-time.Second
 }
 
+// isGreeting says that a node has only just been called, and has not answered yet.
+func (f *Fleet) isGreeting() bool {
+	const grace = 2 * time.Second
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Values(f.nodes)), func(n *node) bool { return n.states == nil && time.Since(n.lost) < grace })
+}
+
 // fitting are those of some nodes that are not away, and that a Pod may be on.
 func (f *Fleet) fitting(nodes []*node, pod *corev1.PodSpec) []*node {
 	nodes = slices.DeleteFunc(slices.Clone(nodes), f.isAway)

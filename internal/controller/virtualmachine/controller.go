@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -44,6 +45,8 @@ type reconciler struct {
 	hooks      errand.Runner
 	lanes      lanes
 	quota      *quota.Keeper
+	// released has the UID of each object that has been let go, for as long as the cache may still show it.
+	released sync.Map
 }
 
 // pass is one reconcile. Its steps leave vm.Status as it was read, and put what they learn here.
@@ -107,9 +110,10 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	defer leave()
 	if apierrors.IsNotFound(err) {
 		r.recoveries.forget(request.NamespacedName)
+		r.released.Delete(request)
 		r.hooks.Drop(request.NamespacedName)
 		return reconcile.Result{}, nil
-	} else if err != nil {
+	} else if uid, _ := r.released.Load(request); err != nil || uid == vm.UID {
 		return reconcile.Result{}, err
 	}
 	p := &pass{reconciler: r, vm: vm, owner: refs.OwnerOf(vm), arrival: memo.ArrivalOf(vm)}
@@ -117,6 +121,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if vm.DeletionTimestamp.IsZero() {
 		err = p.converge(ctx)
 	} else if err = p.finalize(ctx); err == nil {
+		r.released.Store(request, vm.UID)
 		return reconcile.Result{}, nil
 	}
 	if p.state != nil {

@@ -92,8 +92,10 @@ func (p *pass) destroy(ctx context.Context, key client.ObjectKey) error {
 		return err
 	}
 	if p.lifecycle().PreStop != nil {
-		// A VM that cannot be asked is for Delete to judge.
-		if state, err := h.driver.Get(ctx, p.owner); err == nil && state.GetPower() == driverv1.Power_POWER_ON {
+		// A failed lookup must not pass the hook over, as that may take the VM's last snapshot.
+		if state, err := h.driver.Get(ctx, p.owner); err != nil && !errors.Is(err, driver.ErrNotFound) {
+			return err
+		} else if err == nil && state.GetPower() == driverv1.Power_POWER_ON {
 			if p.host, p.state = h, state; p.timeToShutDown() > 0 {
 				if err := p.preStop(ctx); err != nil {
 					return err

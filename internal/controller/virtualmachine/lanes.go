@@ -2,6 +2,7 @@ package virtualmachine
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"k8s.io/client-go/util/workqueue"
@@ -12,10 +13,11 @@ import (
 	"github.com/drover-vm/drover/internal/controller/refs"
 )
 
-// laneWidth is how many workers the VMs of one Provider can take. Fifteen Providers can hang before another notices.
-const laneWidth, workers = 16, 256
+// The VMs of one Provider can take laneWidth workers, and those of one namespace among them shareWidth. So a burst leaves
+// room for other tenants, and fifteen Providers can hang before another notices.
+const laneWidth, shareWidth, workers = 20, 16, 320
 
-// lanes keep a slow Provider from taking all workers. A VM whose lane is full waits here, and holds none.
+// lanes keep a slow Provider, or a busy namespace, from taking all workers. A VM that has no place waits here, and holds none.
 type lanes struct {
 	mu    sync.Mutex
 	queue workqueue.TypedRateLimitingInterface[reconcile.Request]
@@ -26,8 +28,48 @@ type lanes struct {
 }
 
 type lane struct {
-	taken   int
-	waiting []reconcile.Request
+	// taken counts places by namespace.
+	taken map[string]int
+	total int
+	// waiting has the VMs of each namespace in turns, which is the order in which those are served.
+	waiting map[string][]reconcile.Request
+	turns   []string
+}
+
+func (l *lane) take(namespace string) bool {
+	if l.total == laneWidth || l.taken[namespace] == shareWidth {
+		return false
+	}
+	l.total++
+	l.taken[namespace]++
+	return true
+}
+
+func (l *lane) park(request reconcile.Request) {
+	if len(l.waiting[request.Namespace]) == 0 {
+		l.turns = append(l.turns, request.Namespace)
+	}
+	l.waiting[request.Namespace] = append(l.waiting[request.Namespace], request)
+}
+
+// pass gives a namespace's place up, and to the next VM that may have it.
+func (l *lane) pass(from string) (next reconcile.Request, found bool) {
+	l.total--
+	if l.taken[from]--; l.taken[from] == 0 {
+		delete(l.taken, from)
+	}
+	at := slices.IndexFunc(l.turns, l.take)
+	if at < 0 {
+		return next, false
+	}
+	namespace := l.turns[at]
+	next, l.waiting[namespace], l.turns = l.waiting[namespace][0], l.waiting[namespace][1:], slices.Delete(l.turns, at, at+1)
+	if len(l.waiting[namespace]) > 0 {
+		l.turns = append(l.turns, namespace)
+	} else {
+		delete(l.waiting, namespace)
+	}
+	return next, true
 }
 
 // Start makes lanes a source of requests.
@@ -54,34 +96,30 @@ func (l *lanes) enter(request reconcile.Request, key client.ObjectKey) (leave fu
 	defer l.mu.Unlock()
 	if kept, called := l.called[request]; called {
 		delete(l.called, request)
-		return func() { l.leave(kept) }
+		return func() { l.leave(kept, request.Namespace) }
 	}
 	if l.parked[request] {
 		return nil
 	}
 	if l.all[key] == nil {
-		l.all[key] = &lane{}
+		l.all[key] = &lane{taken: map[string]int{}, waiting: map[string][]reconcile.Request{}}
 	}
-	if own := l.all[key]; own.taken == laneWidth {
-		own.waiting, l.parked[request] = append(own.waiting, request), true
+	if own := l.all[key]; !own.take(request.Namespace) {
+		own.park(request)
+		l.parked[request] = true
 		return nil
 	}
-	l.all[key].taken++
-	return func() { l.leave(key) }
+	return func() { l.leave(key, request.Namespace) }
 }
 
-func (l *lanes) leave(key client.ObjectKey) {
+func (l *lanes) leave(key client.ObjectKey, namespace string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	own := l.all[key]
-	if len(own.waiting) == 0 {
-		if own.taken--; own.taken == 0 {
-			delete(l.all, key)
-		}
-		return
+	if next, found := l.all[key].pass(namespace); found {
+		l.called[next] = key
+		delete(l.parked, next)
+		l.queue.Add(next)
+	} else if l.all[key].total == 0 {
+		delete(l.all, key)
 	}
-	next := own.waiting[0]
-	own.waiting, l.called[next] = own.waiting[1:], key
-	delete(l.parked, next)
-	l.queue.Add(next)
 }

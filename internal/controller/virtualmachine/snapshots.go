@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -82,15 +83,17 @@ func (p *pass) hookSnapshot(kind string, action *api.SnapshotAction) *api.VMSnap
 	return object
 }
 
-// takeSnapshot runs beside the workers, and returns once the snapshot is whole.
-func (r *reconciler) takeSnapshot(ctx context.Context, object *api.VMSnapshot) error {
-	if err := client.IgnoreAlreadyExists(r.client.Create(ctx, object)); err != nil {
-		return err
-	}
+// takeSnapshot runs beside the workers, and returns once the snapshot is whole. It may be a VM's last, so only a refusal
+// or the end of the hook's time makes it give up.
+func (r *reconciler) takeSnapshot(ctx context.Context, wanted *api.VMSnapshot) error {
 	var pending error
 	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		if err := r.client.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
-			return false, err
+		object := wanted.DeepCopy()
+		if pending = r.client.Get(ctx, client.ObjectKeyFromObject(object), object); apierrors.IsNotFound(pending) {
+			pending = r.client.Create(ctx, object)
+			return apierrors.IsInvalid(pending) || apierrors.IsForbidden(pending), nil
+		} else if pending != nil {
+			return false, nil
 		}
 		_, pending = refs.Taken(object)
 		return pending == nil || status.Of(pending).Stalled, nil

@@ -38,7 +38,7 @@ func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, cloc
 	return builder.ControllerManagedBy(mgr).
 		For(&api.VMClass{}, builder.WithPredicates(status.Edited)).
 		Watches(&api.VirtualMachine{}, refs.Recount(refs.Class)).
-		Watches(&api.Provider{}, refs.All(r.client, &api.VMClassList{}, refs.Always), builder.WithPredicates(refs.ProviderChanged)).
+		Watches(&api.Provider{}, refs.All(r.client, &api.VMClassList{}, resolver.Nearby), builder.WithPredicates(refs.ProviderChanged)).
 		WithOptions(status.Options(8)).
 		Complete(reconcile.AsReconciler(r.client, r))
 }

@@ -157,7 +157,7 @@ func (p *pass) copyDisks(ctx context.Context, from, to haul.Side, source origin.
 		return err
 	}
 	running, ended, err := p.steps.Carry(client.ObjectKeyFromObject(p.clone), owner.GetId(), func() (*transfer.Round, error) {
-		if name := memo.Name("clone", p.clone.Name); snapshot == p.loanID() {
+		if name := memo.Name(memo.CloneLoan, p.clone.Name); snapshot == p.loanID() {
 			if err := from.Snapshot(ctx, source.Owner, &driverv1.SnapshotSpec{Id: snapshot, Object: name, Name: name, Quiesce: driverv1.Quiesce_QUIESCE_TRY}); err != nil {
 				return nil, err
 			}

@@ -18,6 +18,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/images"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
+	"github.com/drover-vm/drover/internal/memo"
 )
 
 // collectDelay lets one collection cover a burst of deletions.
@@ -33,16 +34,16 @@ type collector struct {
 func setUpCollector(mgr manager.Manager, pool *drivers.Pool) error {
 	c := collector{cache: mgr.GetClient(), live: mgr.GetAPIReader(), pool: pool}
 	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-	soon := func(ctx context.Context, q queue) {
-		for _, request := range refs.Requests(ctx, c.cache, &api.ProviderList{}, func(client.Object) bool { return true }) {
+	soon := func(ctx context.Context, obj client.Object, q queue) {
+		for _, request := range refs.Requests(ctx, c.cache, &api.ProviderList{}, func(provider client.Object) bool { return mayHold(provider, obj) }) {
 			q.AddAfter(request, collectDelay)
 		}
 	}
 	mayFree := handler.Funcs{
-		DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, q queue) { soon(ctx, q) },
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { soon(ctx, e.Object, q) },
 		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) {
 			if !equality.Semantic.DeepEqual(holds(e.ObjectOld), holds(e.ObjectNew)) {
-				soon(ctx, q)
+				soon(ctx, e.ObjectNew, q)
 			}
 		},
 	}
@@ -54,12 +55,25 @@ func setUpCollector(mgr manager.Manager, pool *drivers.Pool) error {
 		Complete(reconcile.AsReconciler(mgr.GetClient(), c))
 }
 
+// mayHold spares the other Providers when a VM goes. One with an imported disk may have tried several.
+func mayHold(provider, obj client.Object) bool {
+	vm, isVM := obj.(*api.VirtualMachine)
+	if !isVM || vm.Spec.ImportedDisk != nil || memo.ArrivalOf(vm) != nil {
+		return true
+	}
+	host, given := refs.HostOf(vm)
+	return !given || host == client.ObjectKeyFromObject(provider)
+}
+
 // holds is something that changes when an object may have let go of content.
 func holds(obj client.Object) any {
 	if vm, isVM := obj.(*api.VirtualMachine); !isVM {
 		return obj.(*api.VMImage).Status.LastPrepareTime
 	} else if len(vm.Spec.CDROMs) > 0 || vm.Spec.ImportedDisk != nil {
-		return []any{vm.Status.ID, vm.Status.ObservedGeneration, vm.Status.Message}
+		return []any{vm.Status.ID, vm.Status.ObservedGeneration, vm.Status.Message, memo.ArrivalOf(vm) != nil}
+	} else if memo.ArrivalOf(vm) != nil {
+		// Its landings are spare once it has arrived, and whoever sent them may die before releasing them.
+		return true
 	}
 	return nil
 }

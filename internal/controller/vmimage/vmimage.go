@@ -55,7 +55,7 @@ func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, cloc
 	}
 	return builder.ControllerManagedBy(mgr).
 		For(&api.VMImage{}, builder.WithPredicates(status.Edited)).
-		Watches(&api.Provider{}, refs.All(r.client, &api.VMImageList{}, refs.Always), builder.WithPredicates(refs.ProviderChanged)).
+		Watches(&api.Provider{}, refs.All(r.client, &api.VMImageList{}, resolver.Nearby), builder.WithPredicates(refs.ProviderChanged)).
 		WatchesMetadata(&corev1.Secret{}, refs.All(r.client, &api.VMImageList{}, logsInWith)).
 		WatchesRawSource(pool.Source(func(_ context.Context, event *driverv1.Event) []reconcile.Request {
 			if ref := event.GetImage(); ref != nil && !ref.GetOfVm() {

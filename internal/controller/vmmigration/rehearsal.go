@@ -167,7 +167,7 @@ func (p *pass) fillUnderstudy(ctx context.Context, vm *api.VirtualMachine) error
 		}
 		round, origins := &transfer.Round{Route: transfer.Route{From: to.Disks, To: to.Disks}}, memo.ArrivalOf(p.target).Landings(p.targetOwner())
 		if p.j.Mode == api.MigrationCold {
-			spec := &driverv1.SnapshotSpec{Id: owner.GetId(), Object: memo.Name("rehearsal", p.migration.Name), Quiesce: driverv1.Quiesce_QUIESCE_TRY}
+			spec := &driverv1.SnapshotSpec{Id: owner.GetId(), Object: memo.Name(memo.RehearsalLoan, p.migration.Name), Quiesce: driverv1.Quiesce_QUIESCE_TRY}
 			spec.Name, round.From, round.BytesPerSecond = spec.GetObject(), from.Disks, p.bytesPerSecond()
 			if err := from.Snapshot(ctx, p.sourceOwner(), spec); err != nil {
 				return nil, err

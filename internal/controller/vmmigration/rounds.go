@@ -156,7 +156,7 @@ func (p *pass) planRound(ctx context.Context, snapshot string) (*transfer.Round,
 	source := p.sourceOwner()
 	if p.next.SnapshotID = snapshot; snapshot != "" && snapshot != p.j.Given {
 		p.j.InRound, p.next.Phase = true, api.MigrationPhaseSnapshotting
-		spec := &driverv1.SnapshotSpec{Id: snapshot, Object: memo.Name("migration", p.migration.Name), Description: "Drover removes it when the VMMigration has ended"}
+		spec := &driverv1.SnapshotSpec{Id: snapshot, Object: memo.Name(memo.MigrationLoan, p.migration.Name), Description: "Drover removes it when the VMMigration has ended"}
 		if spec.Name = spec.GetObject(); !p.j.Moves {
 			spec.Quiesce = driverv1.Quiesce_QUIESCE_TRY
 		}

@@ -45,7 +45,7 @@ func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, ledg
 		For(&api.VMPlacementPolicy{}, builder.WithPredicates(status.Edited)).
 		Watches(&api.VMPlacementPolicy{}, neighbours, builder.WithPredicates(status.Edited)).
 		Watches(&api.VirtualMachine{}, r.recount()).
-		Watches(&api.Provider{}, refs.All(r.client, policies, refs.Always), builder.WithPredicates(refs.ProviderChanged)).
+		Watches(&api.Provider{}, refs.All(r.client, policies, resolver.Nearby), builder.WithPredicates(refs.ProviderChanged)).
 		Watches(&corev1.Namespace{}, refs.All(r.client, policies, refs.Always)).
 		WatchesRawSource(pool.Probes(func(ctx context.Context, _ client.ObjectKey) []reconcile.Request {
 			return refs.Requests(ctx, r.client, &api.VMPlacementPolicyList{}, func(client.Object) bool { return true })

@@ -73,7 +73,7 @@ func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, cloc
 		Watches(&api.VirtualMachine{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, vm client.Object) []reconcile.Request {
 			return r.ofVM(ctx, vm.GetNamespace(), vm.GetName())
 		}), builder.WithPredicates(vmChanged)).
-		Watches(&api.Provider{}, refs.All(r.client, &api.VMSnapshotList{}, refs.Always), builder.WithPredicates(refs.ProviderChanged)).
+		Watches(&api.Provider{}, refs.All(r.client, &api.VMSnapshotList{}, mayBeOn), builder.WithPredicates(refs.ProviderChanged)).
 		WatchesRawSource(pool.Source(func(ctx context.Context, event *driverv1.Event) []reconcile.Request {
 			if owner := cmp.Or(event.GetChanged().GetOwner(), event.GetGone()); owner != nil {
 				return r.ofVM(ctx, owner.GetNamespace(), owner.GetName())
@@ -161,4 +161,10 @@ func (p *pass) warn(reason, format string, args ...any) {
 // remove deletes a VMSnapshot, unless it has changed since it was read.
 func (p *pass) remove(ctx context.Context, object *api.VMSnapshot) error {
 	return client.IgnoreNotFound(p.client.Delete(ctx, object.DeepCopy(), client.Preconditions{UID: &object.UID, ResourceVersion: &object.ResourceVersion}))
+}
+
+// mayBeOn is also true of a snapshot that has not been given to a Provider yet.
+func mayBeOn(snapshot, provider client.Object) bool {
+	tie := memo.TieOf(snapshot.(*api.VMSnapshot))
+	return tie == nil || refs.ParseKey(tie.Provider) == client.ObjectKeyFromObject(provider)
 }

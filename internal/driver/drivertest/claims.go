@@ -99,6 +99,7 @@ func outlivesItsVM(r *Rig) {
 	check.OK(r, r.remove(first))
 	r.Reopen()
 	check.Equal(r, r.heldBy(disk, nil).GetDatastore(), made.GetDatastore())
+	check.That(r, r.lists(disk.GetClaim()), "the claim is not listed")
 
 	// The disk that comes after the claimed one can be made by no real hypervisor.
 	failed := r.With("vm", disk)
@@ -119,6 +120,13 @@ func outlivesItsVM(r *Rig) {
 		check.OK(r, r.dropClaim(r.Context(), disk.GetClaim()))
 	}
 	check.Is(r, check.Err(r.Claims().FindClaim(r.Context(), disk.GetClaim())), driver.ErrNotFound)
+	check.That(r, !r.lists(disk.GetClaim()), "the claim is still listed")
+}
+
+func (r *Rig) lists(claim *driverv1.Owner) bool {
+	return slices.ContainsFunc(check.Must(r.Claims().ListClaims(r.Context()))(r), func(mark *driverv1.Owner) bool {
+		return mark.GetId() == claim.GetId() && (mark.GetName() == "" || driver.Slot(mark) == driver.Slot(claim))
+	})
 }
 
 func hasOneHolder(r *Rig) {

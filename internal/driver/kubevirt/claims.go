@@ -50,6 +50,24 @@ func (d *Driver) FindClaim(ctx context.Context, claim *driverv1.Owner) (*driverv
 	return state, nil
 }
 
+// ListClaims implements driver.Claims.
+func (d *Driver) ListClaims(ctx context.Context) ([]*driverv1.Owner, error) {
+	if err := d.ready(ctx); err != nil {
+		return nil, err
+	}
+	marks := map[string]*driverv1.Owner{}
+	d.locked(func() {
+		for _, objects := range d.objects {
+			for name, obj := range objects {
+				if mark := manifest.MarkOf(obj); driver.IsClaim(mark) && name == manifest.ClaimName(driver.Slot(mark)) {
+					marks[name] = mark
+				}
+			}
+		}
+	})
+	return slices.Collect(maps.Values(marks)), nil
+}
+
 // DeleteClaim implements driver.Claims.
 func (d *Driver) DeleteClaim(ctx context.Context, claim *driverv1.Owner) error {
 	return d.change(ctx, claim, func() error {

@@ -51,9 +51,7 @@ type Driver struct {
 	sizes   sync.Map
 	exports transfer.Shared[*export]
 
-	life context.Context
-	end  context.CancelFunc
-	work sync.WaitGroup
+	life *driver.Life
 	// retry cuts the pause after a broken watch short.
 	retry chan struct{}
 
@@ -92,17 +90,17 @@ func Opener(options Options) driver.Opener {
 			return nil, err
 		}
 		d.Service = transfer.Service{OpenDisk: d.openDisk, OpenLanding: d.Mirror.OpenLanding}
-		d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
-		d.work.Go(d.keepWatching)
+		d.life = driver.NewLife(ctx)
+		d.life.Go(d.keepWatching)
 		return d, nil
 	}
 }
 
 // Close implements driver.Driver.
 func (d *Driver) Close() error {
-	d.end()
+	d.life.End(nil)
 	d.Mirror.Close()
-	d.work.Wait()
+	d.life.Wait()
 	utilnet.CloseIdleConnectionsFor(d.http.Transport)
 	return nil
 }
@@ -132,10 +130,7 @@ func (d *Driver) Watch(ctx context.Context, send func(*driverv1.Event) error) er
 	if err := d.ready(ctx); err != nil {
 		return err
 	}
-	watch, stop := context.WithCancel(ctx)
-	defer stop()
-	defer context.AfterFunc(d.life, stop)()
-	return d.feed.Watch(watch, send)
+	return d.feed.WatchUntil(ctx, d.life, send)
 }
 
 // change does work in a VM's turn, and again if that was done on an old reading. Watchers hear only of the outcome.

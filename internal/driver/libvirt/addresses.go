@@ -24,7 +24,7 @@ const (
 
 // bringOnline tries a few times, as a guest takes a moment to see what was plugged in.
 func (s *session) bringOnline(handle lv.Domain) {
-	s.d.spawn(func() {
+	s.d.life.Go(func() {
 		for pause := 250 * time.Millisecond; pause < 10*time.Second && sleep(s.Life(), pause); pause *= 2 {
 			guest.BringOnline(s.Life(), agent{s, handle, askTime})
 		}
@@ -37,7 +37,7 @@ func (s *session) follow(id lv.UUID) {
 	if earlier, replaced := s.followed.Swap(id, &stop); replaced {
 		(*earlier.(*context.CancelFunc))()
 	}
-	s.d.spawn(func() {
+	s.d.life.Go(func() {
 		defer stop()
 		defer s.followed.CompareAndDelete(id, &stop)
 		pause := 250 * time.Millisecond

@@ -20,10 +20,11 @@ import (
 // A claimed volume's files have the claim's prefix, and so go with no VM. While a record has the volume, that says
 // which is the top. A VM that lets go leaves no branch but those that clones are built on, so the headers tell.
 
-// labelOf starts the name of an empty volume that ends in the claim's ID. The digit is the format.
-func labelOf(claim *driverv1.Owner) string {
-	return wiring.Prefix + "claim1-" + driver.Slot(claim) + "-"
-}
+// labelPrefix has the format as its digit.
+const labelPrefix = wiring.Prefix + "claim1-"
+
+// labelOf starts the name of an empty volume that ends in the claim's ID.
+func labelOf(claim *driverv1.Owner) string { return labelPrefix + driver.Slot(claim) + "-" }
 
 // claimed is a volume as the host has it.
 type claimed struct {
@@ -47,6 +48,23 @@ func (d *Driver) FindClaim(ctx context.Context, claim *driverv1.Owner) (state *d
 		return nil
 	})
 	return state, err
+}
+
+// ListClaims implements driver.Claims.
+func (d *Driver) ListClaims(ctx context.Context) (marks []*driverv1.Owner, _ error) {
+	err := d.do(ctx, func(o op) error {
+		pools, err := o.pools()
+		if err != nil {
+			return err
+		}
+		volumes, err := o.volumes(pools)
+		for _, label := range withPrefix(volumes, labelPrefix) {
+			_, id, _ := strings.Cut(strings.TrimPrefix(label.Name, labelPrefix), "-")
+			marks = append(marks, &driverv1.Owner{Id: id})
+		}
+		return err
+	})
+	return marks, err
 }
 
 // DeleteClaim implements driver.Claims.

@@ -57,10 +57,7 @@ type Driver struct {
 	// mending is the set of slots whose half-done work is being tried again.
 	mending sync.Map
 
-	// life ends at Close, which then waits for work.
-	life context.Context
-	end  context.CancelCauseFunc
-	work sync.WaitGroup
+	life *driver.Life
 	// tried is closed when the first attempt to connect has ended.
 	tried chan struct{}
 
@@ -101,11 +98,11 @@ func Opener(options Options) driver.Opener {
 			return nil, err
 		}
 		d.Service = transfer.Service{OpenDisk: d.openDisk, OpenLanding: d.openLanding}
-		d.life, d.end = context.WithCancelCause(context.WithoutCancel(ctx))
-		d.jobs = &driver.Jobs{Life: d.life, Go: d.spawn, Patience: driver.JobPatience}
-		d.spawn(d.stayConnected)
+		d.life = driver.NewLife(ctx)
+		d.jobs = &driver.Jobs{Life: d.life, Go: d.life.Go, Patience: driver.JobPatience}
+		d.life.Go(d.stayConnected)
 		ticker := options.Clock.NewTicker(roundInterval)
-		d.spawn(func() { d.makeRounds(ticker) })
+		d.life.Go(func() { d.makeRounds(ticker) })
 		return d, nil
 	}
 }
@@ -114,23 +111,10 @@ var errClosed = driver.Errorf(driver.ErrUnavailable, "the libvirt driver has bee
 
 // Close implements driver.Driver.
 func (d *Driver) Close() error {
-	d.mu.Lock()
-	d.end(errClosed)
-	d.mu.Unlock()
+	d.life.End(errClosed)
 	d.Mirror.Close()
-	d.work.Wait()
+	d.life.Wait()
 	return nil
-}
-
-// spawn runs work in the background. Once the driver is closed, work finds that out at its first step.
-func (d *Driver) spawn(work func()) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.life.Err() == nil {
-		d.work.Go(work)
-	} else {
-		go work()
-	}
 }
 
 // provider is what records call this driver's Provider.
@@ -169,10 +153,7 @@ func (d *Driver) Watch(ctx context.Context, send func(*driverv1.Event) error) er
 	if err != nil {
 		return err
 	}
-	watch, stop := context.WithCancel(ctx)
-	defer stop()
-	defer context.AfterFunc(s.Life(), stop)()
-	if err := d.feed.Watch(watch, send); ctx.Err() != nil || s.Life().Err() == nil {
+	if err := d.feed.WatchUntil(ctx, s.Life(), send); ctx.Err() != nil || s.Life().Err() == nil {
 		return err
 	}
 	return context.Cause(s.Life())

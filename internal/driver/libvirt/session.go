@@ -175,7 +175,7 @@ func (s *session) load() error {
 		if len(v.booted.Boot.Addresses) == 0 && domain.AgentIsConnected(v.live) {
 			s.follow(id)
 		} else {
-			s.d.spawn(func() { s.look(id) })
+			s.d.life.Go(func() { s.look(id) })
 		}
 		if v.stamped() {
 			return nil
@@ -199,7 +199,7 @@ func (s *session) changed(id lv.UUID) {
 	if _, queued := s.stale.LoadOrStore(id, true); queued {
 		return
 	}
-	s.d.spawn(func() {
+	s.d.life.Go(func() {
 		for pause := time.Second; ; pause = min(2*pause, lastPause) {
 			err := s.d.holding(s.Life(), id, func() error { return s.heed(id) })
 			if err == nil || !sleep(s.Life(), pause) {

@@ -106,7 +106,7 @@ func (d *Driver) mend(owner *driverv1.Owner) <-chan struct{} {
 		v, findErr := d.cache.find(owner)
 		return findErr == nil && (v.record.Work != nil || errors.Is(err, driver.ErrUnavailable))
 	}
-	d.spawn(func() {
+	d.life.Go(func() {
 		again := try()
 		if close(tried); !again {
 			return

@@ -87,6 +87,16 @@ func (d *Driver) FindClaim(_ context.Context, claim *driverv1.Owner) (*driverv1.
 	return &driverv1.ClaimState{Claim: c.mark, SizeBytes: c.size, Datastore: c.datastore, Vm: d.holder(claim)}, nil
 }
 
+// ListClaims implements driver.Claims.
+func (d *Driver) ListClaims(context.Context) (marks []*driverv1.Owner, _ error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, c := range d.claims {
+		marks = append(marks, c.mark)
+	}
+	return marks, nil
+}
+
 // DeleteClaim implements driver.Claims.
 func (d *Driver) DeleteClaim(_ context.Context, claim *driverv1.Owner) error {
 	d.mu.Lock()

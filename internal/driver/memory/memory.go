@@ -219,7 +219,7 @@ func (d *Driver) Apply(_ context.Context, m *driverv1.Machine, ifAbsent driverv1
 		}
 		d.keepVM(v)
 	}
-	v.Machine, v.Booted = driver.Inherit(m, v.Machine), driver.WithPolicies(v.Booted, m)
+	v.Machine, v.Booted = shared(v.Machine, driver.Inherit(m, v.Machine)), shared(v.Booted, driver.WithPolicies(v.Booted, m))
 	for _, disk := range m.GetDisks() {
 		v.sizes[disk.GetId()] = max(v.sizes[disk.GetId()], disk.GetSizeBytes())
 	}
@@ -227,6 +227,14 @@ func (d *Driver) Apply(_ context.Context, m *driverv1.Machine, ifAbsent driverv1
 		v.start()
 	}
 	return d.publish(v), nil
+}
+
+// shared keeps one copy of a Machine that has not changed, as benchmarks weigh this driver with the manager.
+func shared(old, next *driverv1.Machine) *driverv1.Machine {
+	if proto.Equal(old, next) {
+		return old
+	}
+	return next
 }
 
 func (d *Driver) newVM(name string, m *driverv1.Machine) *VM {

@@ -98,6 +98,9 @@ func (o Operator) Copy(id, name string) string {
 // Rename implements drivertest.Operator.
 func (o Operator) Rename(id, name string) { o.edit(id, func(v *VM) { v.name = name }) }
 
+// Write sets what a VM's disks hold.
+func (o Operator) Write(id, data string) { o.edit(id, func(v *VM) { v.Data = data }) }
+
 // SetPower implements drivertest.Operator.
 func (o Operator) SetPower(id string, on bool) {
 	o.edit(id, func(v *VM) {

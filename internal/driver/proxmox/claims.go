@@ -79,6 +79,19 @@ func (d *Driver) FindClaim(ctx context.Context, claim *driverv1.Owner) (*driverv
 	return &driverv1.ClaimState{Claim: label.owner, SizeBytes: uint64(volume.Size), Datastore: claimed.Store.Label(), Vm: cmp.Or(d.holderOf(id), &vm{}).owner}, nil
 }
 
+// ListClaims implements driver.Claims.
+func (d *Driver) ListClaims(ctx context.Context) (marks []*driverv1.Owner, _ error) {
+	if err := d.ready(ctx); err != nil {
+		return nil, err
+	}
+	for _, v := range d.cache.all() {
+		if driver.IsClaim(v.owner) {
+			marks = append(marks, v.owner)
+		}
+	}
+	return marks, nil
+}
+
 // DeleteClaim implements driver.Claims.
 func (d *Driver) DeleteClaim(ctx context.Context, claim *driverv1.Owner) error {
 	return d.change(ctx, claim, "delete", func(ctx context.Context, _ *driver.Meter) error {

@@ -61,10 +61,7 @@ type Driver struct {
 	// copiers has a semaphore for each storage.
 	copiers sync.Map
 
-	// life ends at Close, which then waits for work.
-	life context.Context
-	end  context.CancelFunc
-	work sync.WaitGroup
+	life *driver.Life
 	// tried is closed when the first list has ended.
 	tried chan struct{}
 
@@ -108,33 +105,20 @@ func Opener(options Options) driver.Opener {
 		}
 		d.Service = transfer.Service{OpenDisk: d.openDisk, OpenLanding: d.Mirror.OpenLanding}
 		d.site.Store(&layout.Site{})
-		d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
-		d.jobs = &driver.Jobs{Life: d.life, Go: d.spawn, Patience: driver.JobPatience}
-		d.spawn(d.makeRounds)
+		d.life = driver.NewLife(ctx)
+		d.jobs = &driver.Jobs{Life: d.life, Go: d.life.Go, Patience: driver.JobPatience}
+		d.life.Go(d.makeRounds)
 		return d, nil
 	}
 }
 
 // Close implements driver.Driver.
 func (d *Driver) Close() error {
-	d.mu.Lock()
-	d.end()
-	d.mu.Unlock()
+	d.life.End(nil)
 	d.Mirror.Close()
-	d.work.Wait()
+	d.life.Wait()
 	d.api.Close()
 	return nil
-}
-
-// spawn runs work in the background. Once the driver is closed, work finds that out at its first request.
-func (d *Driver) spawn(work func()) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.life.Err() == nil {
-		d.work.Go(work)
-	} else {
-		go work()
-	}
 }
 
 // ready waits for the first list. The cache counts only while the latest has succeeded.
@@ -178,10 +162,7 @@ func (d *Driver) Watch(ctx context.Context, send func(*driverv1.Event) error) er
 	if err := d.ready(ctx); err != nil {
 		return err
 	}
-	watch, stop := context.WithCancel(ctx)
-	defer stop()
-	defer context.AfterFunc(d.life, stop)()
-	return d.feed.Watch(watch, send)
+	return d.feed.WatchUntil(ctx, d.life, send)
 }
 
 // change has a job do work in a VM's turn. Watchers hear only of the outcome.

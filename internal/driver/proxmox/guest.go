@@ -95,7 +95,7 @@ func (d *Driver) follow(v *vm) {
 	if v.Current.Uptime > 600 {
 		return
 	}
-	d.spawn(func() {
+	d.life.Go(func() {
 		for asks, pause := 0, d.options.Interval/5; asks < 64 && pve.Pause(d.life, pause); asks, pause = asks+1, min(2*pause, 2*d.options.Interval) {
 			if now := d.cache.get(v.VMID); now == nil || now.Current.PID != v.Current.PID || len(slices.Concat(now.guest...)) > 0 || d.ask(d.life, now) {
 				return

@@ -37,19 +37,12 @@ func (d *Driver) PrepareImage(ctx context.Context, wanted *driverv1.Image) (*dri
 	} else if wanted.GetTemplate() != nil {
 		return d.findTemplate(ctx, wanted)
 	}
-	state, err := d.Mirror.PrepareImage(ctx, image.WithoutLayout(wanted))
-	if state.GetId() != "" {
-		state.Findings = findings
-	}
-	return state, err
+	return d.PrepareWithoutLayout(ctx, wanted, findings)
 }
 
 // UploadImage implements driver.Images. The next PrepareImage sends it on to the cluster.
 func (d *Driver) UploadImage(ctx context.Context, wanted *driverv1.Image, content io.Reader) error {
-	if err := driver.Refuse(InspectImage(wanted)); err != nil {
-		return err
-	}
-	return d.Mirror.UploadImage(ctx, image.WithoutLayout(wanted), content)
+	return d.UploadWithoutLayout(ctx, wanted, InspectImage(wanted), content)
 }
 
 func (d *Driver) findTemplate(ctx context.Context, wanted *driverv1.Image) (*driverv1.ImageState, error) {

@@ -45,6 +45,21 @@ func (d *Driver) FindClaim(_ context.Context, claim *driverv1.Owner) (*driverv1.
 	return state, nil
 }
 
+// ListClaims implements driver.Claims.
+func (d *Driver) ListClaims(context.Context) (claims []*driverv1.Owner, _ error) {
+	marks, err := d.volumes.Marks()
+	for _, m := range marks {
+		if owner := markedAs(m); driver.IsClaim(owner) {
+			claims = append(claims, owner)
+		}
+	}
+	return claims, err
+}
+
+func markedAs(m disk.Mark) *driverv1.Owner {
+	return &driverv1.Owner{Id: m.ID, Namespace: m.Namespace, Name: m.Name}
+}
+
 // DeleteClaim implements driver.Claims.
 func (d *Driver) DeleteClaim(ctx context.Context, claim *driverv1.Owner) error {
 	if err := d.recall(ctx, claim, nil); err != nil {
@@ -69,7 +84,7 @@ func (d *Driver) openClaim(claim *driverv1.Owner) (*disk.Volume, *driverv1.Owner
 	if err != nil {
 		return nil, nil, fmt.Errorf("the disk of %s cannot be read: %w", claim.GetName(), err)
 	}
-	return volume, &driverv1.Owner{Id: volume.Owner.ID, Namespace: volume.Owner.Namespace, Name: volume.Owner.Name}, nil
+	return volume, markedAs(volume.Owner), nil
 }
 
 // keeperOf returns the VM whose record has a claimed volume, or nil.

@@ -112,6 +112,7 @@ func TestAGuestSeesItsPlatform(t *testing.T) {
 	l.AwaitGuest(m)
 	check.Contains(t, l.Shell(m, "ls /sys/firmware/acpi/tables; cat /sys/bus/pci/devices/*/device"), "DMAR", "TCPA", "0x1050")
 	check.Equal(t, l.Shell(m, "grep -cwE 'svm|vmx' /proc/cpuinfo"), "2")
+	check.Contains(t, l.Shell(m, "grep -m1 flags /proc/cpuinfo"), "sse4_2", "popcnt", "avx2")
 	check.Contains(t, l.ask(m, "info hotpluggable-cpus"), `thread-id: "1"`)
 	check.Equal(t, l.Shell(m, loadExtras+"cat /sys/firmware/qemu_fw_cfg/by_name/opt/com.coreos/config/raw"), string(m.GetIgnition()))
 }

@@ -49,6 +49,20 @@ func (d *Driver) FindClaim(ctx context.Context, claim *driverv1.Owner) (*driverv
 	return state, nil
 }
 
+// ListClaims implements driver.Claims.
+func (d *Driver) ListClaims(ctx context.Context) (marks []*driverv1.Owner, _ error) {
+	l, err := d.linked(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, vm := range l.VMs() {
+		if driver.IsClaim(vm.Owner) {
+			marks = append(marks, vm.Owner)
+		}
+	}
+	return marks, nil
+}
+
 // DeleteClaim implements driver.Claims.
 func (d *Driver) DeleteClaim(ctx context.Context, claim *driverv1.Owner) error {
 	return d.run(ctx, claim, "DeleteClaim", func(ctx context.Context, l *link) error {

@@ -7,11 +7,9 @@ package vsphere
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"k8s.io/utils/clock"
@@ -69,11 +67,7 @@ type Driver struct {
 	loans      holds
 	guestTurns chan struct{}
 
-	// life ends at Close, which then waits for work.
-	life   context.Context
-	end    context.CancelCauseFunc
-	workMu sync.Mutex
-	work   sync.WaitGroup
+	life *driver.Life
 }
 
 var (
@@ -134,34 +128,19 @@ func Open(ctx context.Context, options Options, config driver.Config) (_ *Driver
 		return nil, err
 	}
 	d.Service, d.standInKit = transfer.Service{OpenDisk: d.openDisk, OpenLanding: d.mirror.OpenLanding}, options.NBDKit
-	d.life, d.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	d.life = driver.NewLife(ctx)
 	d.line.tried, d.line.hurry = make(chan struct{}), make(chan struct{}, 1)
-	d.work.Go(d.stayConnected)
+	d.life.Go(d.stayConnected)
 	return d, nil
-}
-
-// spawn runs what Close must wait for, unless that has begun.
-func (d *Driver) spawn(do func()) error {
-	d.workMu.Lock()
-	defer d.workMu.Unlock()
-	if d.life.Err() != nil {
-		return errClosed
-	}
-	d.work.Go(do)
-	return nil
 }
 
 // Close implements driver.Driver. Tasks go on in vCenter, where the next driver finds them.
 func (d *Driver) Close() error {
-	d.workMu.Lock()
-	closed := errors.Is(context.Cause(d.life), errClosed)
-	d.end(errClosed)
-	d.workMu.Unlock()
-	if closed {
+	if !d.life.End(errClosed) {
 		return nil
 	}
 	d.mirror.Close()
-	d.work.Wait()
+	d.life.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), farewell)
 	defer cancel()
 	d.session.Close(ctx)

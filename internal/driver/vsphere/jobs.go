@@ -88,7 +88,7 @@ func (d *Driver) join(slot, call string, work func(context.Context, *link) error
 		return nil, false, j.err
 	}
 	j := &job{call: call, done: make(chan struct{})}
-	err := d.spawn(func() {
+	err := d.life.TryGo(func() {
 		defer close(j.done)
 		err := d.withLink(d.life, work)
 		d.jobs.mu.Lock()

@@ -150,7 +150,7 @@ func (s *staging) state(elapsed time.Duration) *driverv1.ImageState {
 func (d *Driver) beginStaging(i *driverv1.Image, before *staging, last string) (*staging, error) {
 	ctx, cancel := context.WithCancel(d.life)
 	work := &staging{image: i, task: uuid.NewString(), started: d.clock.Now(), last: last, cancel: cancel, done: make(chan struct{})}
-	return work, d.spawn(func() {
+	return work, d.life.TryGo(func() {
 		defer d.feed.Image(i.GetRef())
 		defer close(work.done)
 		defer cancel()

@@ -82,6 +82,18 @@ func (r *Runtime) Running() map[string]node.Launch {
 	return all
 }
 
+// In returns the names of those that run in a namespace.
+func (r *Runtime) In(namespace string) (names []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, g := range r.guests {
+		if g.Namespace == namespace {
+			names = append(names, g.Name)
+		}
+	}
+	return names
+}
+
 // Starts counts those of one sandbox.
 func (r *Runtime) Starts(id string) int {
 	r.mu.Lock()

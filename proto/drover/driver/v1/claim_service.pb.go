@@ -261,6 +261,86 @@ func (*DeleteClaimResponse) Descriptor() ([]byte, []int) {
 	return file_drover_driver_v1_claim_service_proto_rawDescGZIP(), []int{4}
 }
 
+type ListClaimsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListClaimsRequest) Reset() {
+	*x = ListClaimsRequest{}
+	mi := &file_drover_driver_v1_claim_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListClaimsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListClaimsRequest) ProtoMessage() {}
+
+func (x *ListClaimsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_claim_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListClaimsRequest.ProtoReflect.Descriptor instead.
+func (*ListClaimsRequest) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_claim_service_proto_rawDescGZIP(), []int{5}
+}
+
+type ListClaimsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Claims        []*Owner               `protobuf:"bytes,1,rep,name=claims,proto3" json:"claims,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListClaimsResponse) Reset() {
+	*x = ListClaimsResponse{}
+	mi := &file_drover_driver_v1_claim_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListClaimsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListClaimsResponse) ProtoMessage() {}
+
+func (x *ListClaimsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_driver_v1_claim_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListClaimsResponse.ProtoReflect.Descriptor instead.
+func (*ListClaimsResponse) Descriptor() ([]byte, []int) {
+	return file_drover_driver_v1_claim_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ListClaimsResponse) GetClaims() []*Owner {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
+}
+
 var File_drover_driver_v1_claim_service_proto protoreflect.FileDescriptor
 
 const file_drover_driver_v1_claim_service_proto_rawDesc = "" +
@@ -279,10 +359,15 @@ const file_drover_driver_v1_claim_service_proto_rawDesc = "" +
 	"\x05state\x18\x01 \x01(\v2\x1c.drover.driver.v1.ClaimStateR\x05state\"C\n" +
 	"\x12DeleteClaimRequest\x12-\n" +
 	"\x05claim\x18\x01 \x01(\v2\x17.drover.driver.v1.OwnerR\x05claim\"\x15\n" +
-	"\x13DeleteClaimResponse2\xc0\x01\n" +
+	"\x13DeleteClaimResponse\"\x13\n" +
+	"\x11ListClaimsRequest\"E\n" +
+	"\x12ListClaimsResponse\x12/\n" +
+	"\x06claims\x18\x01 \x03(\v2\x17.drover.driver.v1.OwnerR\x06claims2\x99\x02\n" +
 	"\fClaimService\x12T\n" +
 	"\tFindClaim\x12\".drover.driver.v1.FindClaimRequest\x1a#.drover.driver.v1.FindClaimResponse\x12Z\n" +
-	"\vDeleteClaim\x12$.drover.driver.v1.DeleteClaimRequest\x1a%.drover.driver.v1.DeleteClaimResponseB=Z;github.com/drover-vm/drover/proto/drover/driver/v1;driverv1b\x06proto3"
+	"\vDeleteClaim\x12$.drover.driver.v1.DeleteClaimRequest\x1a%.drover.driver.v1.DeleteClaimResponse\x12W\n" +
+	"\n" +
+	"ListClaims\x12#.drover.driver.v1.ListClaimsRequest\x1a$.drover.driver.v1.ListClaimsResponseB=Z;github.com/drover-vm/drover/proto/drover/driver/v1;driverv1b\x06proto3"
 
 var (
 	file_drover_driver_v1_claim_service_proto_rawDescOnce sync.Once
@@ -296,30 +381,35 @@ func file_drover_driver_v1_claim_service_proto_rawDescGZIP() []byte {
 	return file_drover_driver_v1_claim_service_proto_rawDescData
 }
 
-var file_drover_driver_v1_claim_service_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_drover_driver_v1_claim_service_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_drover_driver_v1_claim_service_proto_goTypes = []any{
 	(*ClaimState)(nil),          // 0: drover.driver.v1.ClaimState
 	(*FindClaimRequest)(nil),    // 1: drover.driver.v1.FindClaimRequest
 	(*FindClaimResponse)(nil),   // 2: drover.driver.v1.FindClaimResponse
 	(*DeleteClaimRequest)(nil),  // 3: drover.driver.v1.DeleteClaimRequest
 	(*DeleteClaimResponse)(nil), // 4: drover.driver.v1.DeleteClaimResponse
-	(*Owner)(nil),               // 5: drover.driver.v1.Owner
+	(*ListClaimsRequest)(nil),   // 5: drover.driver.v1.ListClaimsRequest
+	(*ListClaimsResponse)(nil),  // 6: drover.driver.v1.ListClaimsResponse
+	(*Owner)(nil),               // 7: drover.driver.v1.Owner
 }
 var file_drover_driver_v1_claim_service_proto_depIdxs = []int32{
-	5, // 0: drover.driver.v1.ClaimState.claim:type_name -> drover.driver.v1.Owner
-	5, // 1: drover.driver.v1.ClaimState.vm:type_name -> drover.driver.v1.Owner
-	5, // 2: drover.driver.v1.FindClaimRequest.claim:type_name -> drover.driver.v1.Owner
+	7, // 0: drover.driver.v1.ClaimState.claim:type_name -> drover.driver.v1.Owner
+	7, // 1: drover.driver.v1.ClaimState.vm:type_name -> drover.driver.v1.Owner
+	7, // 2: drover.driver.v1.FindClaimRequest.claim:type_name -> drover.driver.v1.Owner
 	0, // 3: drover.driver.v1.FindClaimResponse.state:type_name -> drover.driver.v1.ClaimState
-	5, // 4: drover.driver.v1.DeleteClaimRequest.claim:type_name -> drover.driver.v1.Owner
-	1, // 5: drover.driver.v1.ClaimService.FindClaim:input_type -> drover.driver.v1.FindClaimRequest
-	3, // 6: drover.driver.v1.ClaimService.DeleteClaim:input_type -> drover.driver.v1.DeleteClaimRequest
-	2, // 7: drover.driver.v1.ClaimService.FindClaim:output_type -> drover.driver.v1.FindClaimResponse
-	4, // 8: drover.driver.v1.ClaimService.DeleteClaim:output_type -> drover.driver.v1.DeleteClaimResponse
-	7, // [7:9] is the sub-list for method output_type
-	5, // [5:7] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	7, // 4: drover.driver.v1.DeleteClaimRequest.claim:type_name -> drover.driver.v1.Owner
+	7, // 5: drover.driver.v1.ListClaimsResponse.claims:type_name -> drover.driver.v1.Owner
+	1, // 6: drover.driver.v1.ClaimService.FindClaim:input_type -> drover.driver.v1.FindClaimRequest
+	3, // 7: drover.driver.v1.ClaimService.DeleteClaim:input_type -> drover.driver.v1.DeleteClaimRequest
+	5, // 8: drover.driver.v1.ClaimService.ListClaims:input_type -> drover.driver.v1.ListClaimsRequest
+	2, // 9: drover.driver.v1.ClaimService.FindClaim:output_type -> drover.driver.v1.FindClaimResponse
+	4, // 10: drover.driver.v1.ClaimService.DeleteClaim:output_type -> drover.driver.v1.DeleteClaimResponse
+	6, // 11: drover.driver.v1.ClaimService.ListClaims:output_type -> drover.driver.v1.ListClaimsResponse
+	9, // [9:12] is the sub-list for method output_type
+	6, // [6:9] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_drover_driver_v1_claim_service_proto_init() }
@@ -334,7 +424,7 @@ func file_drover_driver_v1_claim_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_driver_v1_claim_service_proto_rawDesc), len(file_drover_driver_v1_claim_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

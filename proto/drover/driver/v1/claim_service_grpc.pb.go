@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	ClaimService_FindClaim_FullMethodName   = "/drover.driver.v1.ClaimService/FindClaim"
 	ClaimService_DeleteClaim_FullMethodName = "/drover.driver.v1.ClaimService/DeleteClaim"
+	ClaimService_ListClaims_FullMethodName  = "/drover.driver.v1.ClaimService/ListClaims"
 )
 
 // ClaimServiceClient is the client API for ClaimService service.
@@ -42,6 +43,8 @@ type ClaimServiceClient interface {
 	// DeleteClaim succeeds once the volume is gone, or if it never existed. It fails with ABORTED while a VM has it, and
 	// with ALREADY_EXISTS if it has another ID.
 	DeleteClaim(ctx context.Context, in *DeleteClaimRequest, opts ...grpc.CallOption) (*DeleteClaimResponse, error)
+	// ListClaims gives the mark of every claimed volume. A hypervisor that keeps only a digest of the names gives the ID alone.
+	ListClaims(ctx context.Context, in *ListClaimsRequest, opts ...grpc.CallOption) (*ListClaimsResponse, error)
 }
 
 type claimServiceClient struct {
@@ -72,6 +75,16 @@ func (c *claimServiceClient) DeleteClaim(ctx context.Context, in *DeleteClaimReq
 	return out, nil
 }
 
+func (c *claimServiceClient) ListClaims(ctx context.Context, in *ListClaimsRequest, opts ...grpc.CallOption) (*ListClaimsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListClaimsResponse)
+	err := c.cc.Invoke(ctx, ClaimService_ListClaims_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ClaimServiceServer is the server API for ClaimService service.
 // All implementations must embed UnimplementedClaimServiceServer
 // for forward compatibility.
@@ -91,6 +104,8 @@ type ClaimServiceServer interface {
 	// DeleteClaim succeeds once the volume is gone, or if it never existed. It fails with ABORTED while a VM has it, and
 	// with ALREADY_EXISTS if it has another ID.
 	DeleteClaim(context.Context, *DeleteClaimRequest) (*DeleteClaimResponse, error)
+	// ListClaims gives the mark of every claimed volume. A hypervisor that keeps only a digest of the names gives the ID alone.
+	ListClaims(context.Context, *ListClaimsRequest) (*ListClaimsResponse, error)
 	mustEmbedUnimplementedClaimServiceServer()
 }
 
@@ -106,6 +121,9 @@ func (UnimplementedClaimServiceServer) FindClaim(context.Context, *FindClaimRequ
 }
 func (UnimplementedClaimServiceServer) DeleteClaim(context.Context, *DeleteClaimRequest) (*DeleteClaimResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteClaim not implemented")
+}
+func (UnimplementedClaimServiceServer) ListClaims(context.Context, *ListClaimsRequest) (*ListClaimsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListClaims not implemented")
 }
 func (UnimplementedClaimServiceServer) mustEmbedUnimplementedClaimServiceServer() {}
 func (UnimplementedClaimServiceServer) testEmbeddedByValue()                      {}
@@ -164,6 +182,24 @@ func _ClaimService_DeleteClaim_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClaimService_ListClaims_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListClaimsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClaimServiceServer).ListClaims(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClaimService_ListClaims_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClaimServiceServer).ListClaims(ctx, req.(*ListClaimsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ClaimService_ServiceDesc is the grpc.ServiceDesc for ClaimService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -178,6 +214,10 @@ var ClaimService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteClaim",
 			Handler:    _ClaimService_DeleteClaim_Handler,
+		},
+		{
+			MethodName: "ListClaims",
+			Handler:    _ClaimService_ListClaims_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -22,7 +22,7 @@ SLOW := $(SLOW)|TestOnlySecureBootRefusesAnAlteredLoader|TestAMigrationOutlivesA
 
 # Packages start in this order, so the slowest come first. They wait much, so three share two cores.
 test: test-deps
-	$(GO_TEST) -timeout 30m -p 3 -skip '$(SLOW)' ./test/e2e ./internal/driver/qemu ./internal/controller ./...
+	$(GO_TEST) -timeout 20m -p 3 -skip '$(SLOW)' ./test/e2e ./internal/driver/qemu ./internal/controller ./...
 
 test-long: test-deps
 	@hack/deps.sh long

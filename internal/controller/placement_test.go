@@ -16,6 +16,7 @@ import (
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/memory"
+	"github.com/drover-vm/drover/internal/memo"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
 )
@@ -209,8 +210,15 @@ func TestADecisionOutlivesACrash(t *testing.T) {
 	w.inject(failing("Apply", driver.Errorf(driver.ErrInvalid, "no")))
 	vm = w.vm(w.home, "db", under("p"))
 	w.await(vm, "Invalid")
-	w.inject(nil)
 	w.patch(policy, "spec: {hard: {hosts: [a]}}")
+	check.Eventually(t, "a new decision", func() (bool, any) {
+		var now api.VirtualMachine
+		check.OK(t, w.api.Get(w.ctx(), client.ObjectKeyFromObject(vm), &now))
+		decision := memo.DecisionOf(&now)
+		return decision != nil && decision.Host == "a", decision
+	})
+	w.inject(nil)
+	w.skip(time.Second, vm)
 	check.Equal(t, w.hostOf(vm), "a")
 }
 

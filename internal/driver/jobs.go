@@ -16,9 +16,7 @@ const JobPatience = 10 * time.Second
 
 // Jobs runs work on VMs' disks, which may take as long as writing them. Its callers hold the VM's turn.
 type Jobs struct {
-	// Life ends all work, and Go starts a goroutine that the driver's Close waits for.
-	Life     context.Context
-	Go       func(func())
+	Life     *Life
 	Patience time.Duration
 
 	// bySlot holds a *job for each Slot, and failures the error of each failure that its caller has yet to hear of.
@@ -121,7 +119,7 @@ func (s *Jobs) begin(owner *driverv1.Owner, request string, work func(context.Co
 	life, cancel := context.WithCancel(s.Life)
 	j := &job{owner: owner, request: request, cancel: cancel, done: make(chan struct{})}
 	s.bySlot.Store(Slot(owner), j)
-	s.Go(func() {
+	s.Life.Go(func() {
 		defer close(j.done)
 		defer cancel()
 		j.err = work(life, &j.meter)

@@ -23,7 +23,9 @@ var (
 // withJobs runs a test in which time passes only when everything waits.
 func withJobs(t *testing.T, test func(*testing.T, *driver.Jobs)) {
 	synctest.Test(t, func(t *testing.T) {
-		test(t, &driver.Jobs{Life: t.Context(), Go: func(do func()) { go do() }, Patience: driver.JobPatience})
+		life := driver.NewLife(t.Context())
+		defer life.End(nil)
+		test(t, &driver.Jobs{Life: life, Patience: driver.JobPatience})
 	})
 }
 
@@ -124,15 +126,13 @@ func TestAnotherIDNeitherGetsNorDropsAFailure(t *testing.T) {
 
 func TestWorkOutlastsItsCallerAndEndsWithTheDriver(t *testing.T) {
 	withJobs(t, func(t *testing.T, jobs *driver.Jobs) {
-		life, end := context.WithCancel(t.Context())
-		jobs.Life = life
 		call, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		s := &slow{outcome: make(chan error)}
 		check.Is(t, jobs.Run(call, ourVM, "a", s.work), context.DeadlineExceeded)
 		check.Is(t, jobs.Idle(t.Context(), ourVM), driver.ErrUnderWay)
-		end()
-		synctest.Wait()
+		jobs.Life.End(nil)
+		jobs.Life.Wait()
 		check.That(t, s.stopped, "the work goes on")
 	})
 }

@@ -23,12 +23,25 @@ func NewLife(ctx context.Context) *Life {
 
 // TryGo runs work in the background. Once the life has ended it does not, and returns why.
 func (l *Life) TryGo(work func()) error {
+	done, err := l.Join()
+	if err == nil {
+		go func() {
+			defer done()
+			work()
+		}()
+	}
+	return err
+}
+
+// Join counts the caller's own work until done is called. Once the life has ended it does not, and returns why.
+func (l *Life) Join() (done func(), _ error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.Err() == nil {
-		l.work.Go(work)
+	if l.Err() != nil {
+		return nil, context.Cause(l)
 	}
-	return context.Cause(l)
+	l.work.Add(1)
+	return l.work.Done, nil
 }
 
 // Go is for work that has to run in any case. Once the life has ended, it finds that out at its first step.

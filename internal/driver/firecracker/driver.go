@@ -54,9 +54,7 @@ type Driver struct {
 	jobs          *driver.Jobs
 	load          hardware.Load
 
-	life context.Context
-	end  context.CancelFunc
-	busy sync.WaitGroup
+	life *driver.Life
 
 	// setUp guards what is found when it is first needed, so that VMs can be stopped and deleted without Firecracker.
 	setUp   sync.Mutex
@@ -97,12 +95,12 @@ func Open(ctx context.Context, options Options, config driver.Config) (_ *Driver
 		return nil, err
 	}
 	d.Images = d.images
-	d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
-	d.jobs = &driver.Jobs{Life: d.life, Go: d.busy.Go, Patience: driver.JobPatience}
+	d.life = driver.NewLife(ctx)
+	d.jobs = &driver.Jobs{Life: d.life, Patience: driver.JobPatience}
 	if err := d.takeUp(ctx); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
-	d.busy.Go(d.makeRounds)
+	d.life.Go(d.makeRounds)
 	return d, nil
 }
 
@@ -110,11 +108,9 @@ func (d *Driver) path(names ...string) string { return filepath.Join(d.dir, file
 
 // Close implements driver.Driver.
 func (d *Driver) Close() error {
-	d.mu.Lock()
-	d.end()
-	d.mu.Unlock()
+	d.life.End(nil)
 	d.images.Close()
-	d.busy.Wait()
+	d.life.Wait()
 	d.network.Close()
 	return nil
 }
@@ -227,14 +223,11 @@ func (d *Driver) change(ctx context.Context, owner *driverv1.Owner, do func() er
 		return nil, err
 	}
 	defer end()
-	d.mu.Lock()
-	if d.life.Err() != nil {
-		d.mu.Unlock()
+	done, err := d.life.Join()
+	if err != nil {
 		return nil, errClosed
 	}
-	d.busy.Add(1)
-	d.mu.Unlock()
-	defer d.busy.Done()
+	defer done()
 	switch err := do(); {
 	case errors.Is(err, syscall.ENOSPC):
 		return nil, driver.Errorf(driver.ErrExhausted, "the disk that holds %s is full; free some space there", d.dir)

@@ -83,7 +83,7 @@ func (run *instance) ask(ctx context.Context, path string, argument any) (wire.S
 func (v *vm) supervise(run *instance) {
 	known := run.status
 	v.observe(func() { v.run, v.stopCause = run, "" })
-	v.d.busy.Go(func() {
+	v.d.life.Go(func() {
 		for tick := time.Tick(breath); run.life.Err() == nil; <-tick {
 			// The agent answers when something has changed. A failure gives the status of a guest without one.
 			if known, _ = run.agent().Call(run.life, wire.PathStatus, known); run.life.Err() == nil {
@@ -91,7 +91,7 @@ func (v *vm) supervise(run *instance) {
 			}
 		}
 	})
-	v.d.busy.Go(func() {
+	v.d.life.Go(func() {
 		defer run.vm.Process().Release()
 		defer run.end()
 		select {
@@ -225,7 +225,7 @@ func (v *vm) readConsole(run *instance) {
 	if seriallog.Follow(run.life, &end, path, max(0, info.Size()-100), func() bool { return false }) != nil || !lastWords.MatchString(end.String()) {
 		return
 	}
-	v.d.busy.Go(func() {
+	v.d.life.Go(func() {
 		// Any program in the guest may have written that.
 		if _, err := run.ask(run.life, wire.PathStatus, wire.Status{}); err != nil && run.life.Err() == nil {
 			if now, err := os.Stat(path); err == nil && now.Size() == info.Size() {

@@ -99,7 +99,7 @@ func Opener(options Options) driver.Opener {
 		}
 		d.Service = transfer.Service{OpenDisk: d.openDisk, OpenLanding: d.openLanding}
 		d.life = driver.NewLife(ctx)
-		d.jobs = &driver.Jobs{Life: d.life, Go: d.life.Go, Patience: driver.JobPatience}
+		d.jobs = &driver.Jobs{Life: d.life, Patience: driver.JobPatience}
 		d.life.Go(d.stayConnected)
 		ticker := options.Clock.NewTicker(roundInterval)
 		d.life.Go(func() { d.makeRounds(ticker) })

@@ -106,7 +106,7 @@ func Opener(options Options) driver.Opener {
 		d.Service = transfer.Service{OpenDisk: d.openDisk, OpenLanding: d.Mirror.OpenLanding}
 		d.site.Store(&layout.Site{})
 		d.life = driver.NewLife(ctx)
-		d.jobs = &driver.Jobs{Life: d.life, Go: d.life.Go, Patience: driver.JobPatience}
+		d.jobs = &driver.Jobs{Life: d.life, Patience: driver.JobPatience}
 		d.life.Go(d.makeRounds)
 		return d, nil
 	}

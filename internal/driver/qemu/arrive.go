@@ -40,7 +40,7 @@ func (d *Driver) Invite(ctx context.Context, owner *driverv1.Owner) (key []byte,
 		open, shut := context.WithCancel(d.life)
 		v.uninvite = shut
 		unused := time.AfterFunc(invitationTime, shut)
-		d.busy.Go(func() {
+		d.life.Go(func() {
 			serve(open, func(purpose door.Purpose, conn *tls.Conn) {
 				if socket := doorSockets[purpose]; socket != "" {
 					local := v.dial(socket)

@@ -63,10 +63,7 @@ type Driver struct {
 	// resumed is closed once network knows the ports of all VMs, and can tell which interfaces nobody needs.
 	resumed chan struct{}
 
-	// life ends at Close, which then waits for busy: every change under way and every goroutine.
-	life context.Context
-	end  context.CancelFunc
-	busy sync.WaitGroup
+	life *driver.Life
 
 	mu sync.Mutex
 	// vms is keyed by driver.Slot.
@@ -119,13 +116,13 @@ func Open(ctx context.Context, options Options, config driver.Config) (_ *Driver
 		return nil, err
 	}
 	d.Service = transfer.Service{OpenDisk: d.openDisk, OpenLanding: d.images.OpenLanding}
-	d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
-	d.jobs = &driver.Jobs{Life: d.life, Go: d.busy.Go, Patience: cmp.Or(options.JobPatience, driver.JobPatience)}
+	d.life = driver.NewLife(ctx)
+	d.jobs = &driver.Jobs{Life: d.life, Patience: cmp.Or(options.JobPatience, driver.JobPatience)}
 	if err := d.load(ctx); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	ticker := options.Clock.NewTicker(roundInterval)
-	d.busy.Go(func() { d.makeRounds(ticker) })
+	d.life.Go(func() { d.makeRounds(ticker) })
 	return d, nil
 }
 
@@ -161,11 +158,9 @@ func (d *Driver) load(ctx context.Context) error {
 
 // Close implements driver.Driver.
 func (d *Driver) Close() error {
-	d.mu.Lock()
-	d.end()
-	d.mu.Unlock()
+	d.life.End(nil)
 	d.images.Close()
-	d.busy.Wait()
+	d.life.Wait()
 	d.network.Close()
 	return nil
 }
@@ -248,13 +243,10 @@ func (d *Driver) change(ctx context.Context, owner *driverv1.Owner, do func() er
 		return err
 	}
 	defer end()
-	d.mu.Lock()
-	if d.life.Err() != nil {
-		d.mu.Unlock()
+	done, err := d.life.Join()
+	if err != nil {
 		return errClosed
 	}
-	d.busy.Add(1)
-	d.mu.Unlock()
-	defer d.busy.Done()
+	defer done()
 	return d.explain(do())
 }

@@ -116,8 +116,8 @@ func (v *vm) supervise(run *instance) {
 	v.observe(func() { v.run, v.stopCause = run, "" })
 	ctx, cancel := context.WithCancel(v.d.life)
 	run.lookAgain()
-	v.d.busy.Go(func() { v.follow(ctx, run) })
-	v.d.busy.Go(func() {
+	v.d.life.Go(func() { v.follow(ctx, run) })
+	v.d.life.Go(func() {
 		defer run.release()
 		defer cancel()
 		select {

@@ -18,7 +18,7 @@ demo: deps build
 SLOW := TestAStandaloneComesBackFromItsBackup|TestAnEnrolledHostRunsVMs|TestTheExampleDriverConformsAndRunsAVM|TestKill9DuringCreateAndDelete
 SLOW := $(SLOW)|TestImagesFromTheCommandLine|TestAnImageIsDownloadedOnceWithItsLogin|TestAnImportedDiskIsCopied|TestAProvidersSettingsReachItsDriver
 SLOW := $(SLOW)|TestAnInstanceLeadsToItsGuestsBootLog|TestAPodsFieldsApplyInItsSandbox|TestSecureBootAndATPMKeepTheirState
-SLOW := $(SLOW)|TestOnlySecureBootRefusesAnAlteredLoader|TestAMigrationOutlivesACrashAfterEachCall
+SLOW := $(SLOW)|TestOnlySecureBootRefusesAnAlteredLoader|TestAMigrationOutlivesACrashAfterEachCall|TestManyVMsAtOnceInTheConsole
 
 # Packages start in this order, so the slowest come first. They wait much, so three share two cores.
 test: test-deps
@@ -29,7 +29,7 @@ test-long: test-deps
 	@hack/debian-guest.sh bin/test/debian.qcow2
 	@hack/node-tools.sh bin/test/node
 	@test -x bin/test/s3/bin/weed || micromamba create -q -y -p "$(CURDIR)/bin/test/s3" -c conda-forge seaweedfs
-	$(GO_TEST) -timeout 30m -run '$(SLOW)' ./test/e2e ./internal/driver/qemu ./internal/controller
+	$(GO_TEST) -timeout 30m -run '$(SLOW)' ./test/e2e ./test/console ./internal/driver/qemu ./internal/controller
 	$(GO_TEST) -timeout 90m -tags long ./test/long
 	$(GO_TEST) -timeout 30m -tags long -run TestLong ./test/cluster
 	$(GO_TEST) -timeout 45m -tags long -run 'Kernel|TestLong' ./test/e2e

@@ -7,7 +7,9 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/testenv"
 )
@@ -36,4 +38,18 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "drover:
 	s.InBrowser("refused.mjs", "", "may have expired")
 	_, said, _ := s.Try("", "list")
 	check.Contains(t, said, "may have expired")
+}
+
+func TestManyVMsAtOnceInTheConsole(t *testing.T) {
+	s := testenv.NewStandalone(t, t.TempDir())
+	s.Up()
+	s.Feed("{apiVersion: infra.virtrigaud.io/v1beta1, kind: Provider, metadata: {name: next}, spec: {type: qemu}}", "apply", "-f", "-")
+	for _, name := range []string{"one", "two", "other"} {
+		s.Feed(`{apiVersion: infra.virtrigaud.io/v1beta1, kind: VirtualMachine, metadata: {name: `+name+`},
+spec: {providerRef: {name: local}, classRef: {name: tiny}, imageRef: {name: tiny}, powerState: "Off"}}`, "apply", "--wait", "-f", "-")
+	}
+	s.InBrowser("many.mjs", s.Program)
+	var other api.VirtualMachine
+	check.OK(t, s.Client().Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "other"}, &other))
+	check.Equal(t, other.Generation, 1)
 }

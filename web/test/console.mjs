@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import axe from "axe-core";
-import { launch } from "./browser.mjs";
+import { hands, launch } from "./browser.mjs";
 
 const [link, program, pictures] = process.argv.slice(2);
 const drover = (args, input) => execFileSync(program, args, { input, encoding: "utf8", stdio: "pipe" });
@@ -16,14 +16,7 @@ page.on("pageerror", (error) => faults.push(error.stack));
 page.on("console", (message) => message.text().includes("Content Security Policy") && faults.push(message.text()));
 page.on("request", (request) => /^(data:|blob:)/.test(request.url()) || request.url().startsWith(new URL(link).origin) || faults.push(request.url()));
 
-const sees = (text) => page.getByText(text).first().waitFor();
-const press = (name) => page.getByRole("button", { name, exact: true }).first().click();
-const follow = (name) => page.getByRole("link", { name, exact: true }).first().click();
-
-async function agree(loss, verb) {
-  assert.match(await page.getByRole("dialog").innerText(), loss);
-  await page.getByRole("dialog").getByRole("button", { name: verb }).click();
-}
+const { sees, press, follow, agree } = hands(page);
 
 async function audit(name) {
   console.log(name);

@@ -127,7 +127,8 @@ func buildsOn(vm *api.VirtualMachine, parts []*unstructured.Unstructured) bool {
 // judge asks a VM's Provider. Of a new VM, which is the last of objects, it asks where it would go.
 func (s *session) judge(ctx context.Context, key client.ObjectKey, objects []*unstructured.Unstructured, c *change) {
 	vm := &api.VirtualMachine{}
-	if err := s.client.Get(ctx, key, vm); apierrors.IsNotFound(err) || err == nil && vm.Status.ID == "" {
+	err := client.IgnoreNotFound(s.client.Get(ctx, key, vm))
+	if err == nil && vm.Status.ID == "" {
 		switch answer, err := (&place{top: 1}).ask(ctx, s, objects[len(objects)-1], objects[:len(objects)-1]); {
 		case err != nil:
 			c.Refused = err.Error()
@@ -136,9 +137,12 @@ func (s *session) judge(ctx context.Context, key client.ObjectKey, objects []*un
 		default:
 			c.Note = "is created on the Provider " + answer.Best[0].Provider
 		}
-	} else if err != nil {
-		c.Note = "cannot be judged: " + err.Error()
-	} else if err := s.post(ctx, gateway.ForecastPath(key.Namespace, key.Name), gateway.Preview{Objects: objects}, &c.Forecast); err != nil {
+		return
+	}
+	if err == nil {
+		err = s.post(ctx, gateway.ForecastPath(key.Namespace, key.Name), gateway.Preview{Objects: objects}, &c.Forecast)
+	}
+	if err != nil {
 		c.Note = "cannot be judged: " + err.Error()
 	} else if c.Refused == "" && len(c.Restart)+len(c.Hotplug) == 0 {
 		c.Note = "is changed at once"

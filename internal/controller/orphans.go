@@ -19,14 +19,24 @@ import (
 // Orphans lists what has an owner mark on a Provider's hypervisor, and no object. Outside the home namespace, that is
 // only for the namespaces that the Provider serves.
 func (m *Manager) Orphans(ctx context.Context, key client.ObjectKey) ([]orphan.Orphan, error) {
-	var host api.Provider
-	if err := m.live.Get(ctx, key, &host); err != nil {
-		return nil, err
-	}
-	d, err := m.pool.Open(ctx, &host)
+	host, d, err := m.openLive(ctx, key)
 	if err != nil {
 		return nil, err
 	}
+	return m.orphansOn(ctx, host, d)
+}
+
+func (m *Manager) openLive(ctx context.Context, key client.ObjectKey) (*api.Provider, driver.Driver, error) {
+	host := &api.Provider{}
+	if err := m.live.Get(ctx, key, host); err != nil {
+		return nil, nil, err
+	}
+	d, err := m.pool.Open(ctx, host)
+	return host, d, err
+}
+
+// orphansOn asks the hypervisor first. An object comes before its mark, so nothing that is being made is taken for an orphan.
+func (m *Manager) orphansOn(ctx context.Context, host *api.Provider, d driver.Driver) ([]orphan.Orphan, error) {
 	states, err := d.List(ctx)
 	if err != nil {
 		return nil, err
@@ -53,23 +63,23 @@ func (m *Manager) Orphans(ctx context.Context, key client.ObjectKey) ([]orphan.O
 		*into = list.Items
 	}
 	return slices.DeleteFunc(orphan.Find(states, disks, objects), func(o orphan.Orphan) bool {
-		return key.Namespace != m.Home() && m.resolver.MayUse(ctx, &host, o.Namespace) != nil
+		return host.Namespace != m.Home() && m.resolver.MayUse(ctx, host, o.Namespace) != nil
 	}), nil
 }
 
 // RemoveOrphan destroys the one with this key, if it still is one.
 func (m *Manager) RemoveOrphan(ctx context.Context, provider client.ObjectKey, key string) error {
-	all, err := m.Orphans(ctx, provider)
+	host, d, err := m.openLive(ctx, provider)
+	if err != nil {
+		return err
+	}
+	all, err := m.orphansOn(ctx, host, d)
 	if err != nil {
 		return err
 	}
 	at := slices.IndexFunc(all, func(o orphan.Orphan) bool { return o.Key == key })
 	if at < 0 {
 		return driver.Errorf(driver.ErrNotFound, "the Provider %s has no orphan %.64q", provider.Name, key)
-	}
-	d, err := m.pool.OpenFor(ctx, provider, "")
-	if err != nil {
-		return err
 	}
 	switch o := all[at]; {
 	case o.Name == "":

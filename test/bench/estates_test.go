@@ -11,6 +11,7 @@ import (
 
 	lv "github.com/digitalocean/go-libvirt"
 	"github.com/digitalocean/go-libvirt/socket/dialers"
+	"github.com/google/go-cmp/cmp"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/test/check"
@@ -46,13 +47,30 @@ func grow(t *testing.T, on string, count int, open func(*testing.T) estate) {
 		time.Sleep(settleTime)
 		t.Log(now, "writes so far")
 	}
-	before := e.fingerprints()
+	before, statuses := e.fingerprints(), e.statuses()
 	e.Kill()
 	restart := timed(e.up)
 	time.Sleep(vSphereIdleTime)
 	after := fmt.Sprintf("after a restart of %.0f s, and %s", restart, vSphereIdleTime)
 	row("Writes to them", vmWrites(t, e.Dir.Kubeconfig()), 0, after)
 	row("Changes to them on "+on, changed(before, e.fingerprints()), 0, after)
+	shown := 0
+	for name, now := range e.statuses() {
+		if diff := cmp.Diff(statuses[name], now); diff != "" && shown < 3 {
+			shown++
+			t.Logf("the restart has changed %s: %s", name, diff)
+		}
+	}
+}
+
+func (e estate) statuses() map[string]api.VirtualMachineStatus {
+	var vms api.VirtualMachineList
+	check.OK(e, e.Client().List(e.Context(), &vms))
+	all := map[string]api.VirtualMachineStatus{}
+	for _, vm := range vms.Items {
+		all[vm.Name] = vm.Status
+	}
+	return all
 }
 
 func TestAnEstateOnVSphere(t *testing.T) {

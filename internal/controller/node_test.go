@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
-	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -26,11 +25,12 @@ import (
 	"github.com/drover-vm/drover/internal/sandbox/node"
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/sim/memguest"
+	"github.com/drover-vm/drover/test/testenv"
 )
 
 // startNode has the manager reach a node of sandboxes through a proxy, in which each part's faults apply.
 func startNode(ctx context.Context, w *world) *memguest.Runtime {
-	guests, dir, front := memguest.New(), w.TempDir(), httptest.NewUnstartedServer(nil)
+	guests, config, front := memguest.New(), testenv.NodeConfig(w, "node"), httptest.NewUnstartedServer(nil)
 	issue := func(authority pki.Files, name string, use x509.ExtKeyUsage) pki.Identity {
 		return check.Must(check.Must(authority.Issue(name, time.Now().Add(24*time.Hour), use))(w).Identity())(w)
 	}
@@ -40,23 +40,17 @@ func startNode(ctx context.Context, w *world) *memguest.Runtime {
 	server := &node.Server{
 		API: check.Must(node.NewClient(cluster))(w), TLS: behind{back, front.Listener.Addr()}, Plain: listen(), Host: "127.0.0.1", Managers: func(context.Context) *x509.CertPool { return pool },
 	}
-	opened := check.Must(node.Open(ctx, node.Config{Name: "node", Dir: dir, Subnet: netip.MustParsePrefix("10.213.0.0/16"), MemoryMiB: 1 << 20, Parallel: 8}, guests))(w)
-	serving, stop := context.WithCancel(ctx)
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		_, _ = server.Serve(serving, opened), opened.Close()
-	}()
+	stop := testenv.ServeNode(w, server, config, guests)
 	inventory, own := &ext.NodeInventory{}, pki.Files{}
 	check.Eventually(w, "the inventory", func() (bool, any) { return w.api.Get(ctx, client.ObjectKey{Name: "node"}, inventory) == nil, nil })
-	check.OK(w, json.Unmarshal(check.Must(os.ReadFile(filepath.Join(dir, "authority")))(w), &own))
+	check.OK(w, json.Unmarshal(check.Must(os.ReadFile(filepath.Join(config.Dir, "authority")))(w), &own))
 
 	w.certificate = func() (*tls.Certificate, error) { return &manager.TLS, nil }
 	proxy, direct := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: back.Addr().String()}), dial.New(inventory, w.certificate, "").Transport()
 	proxy.ErrorLog, proxy.FlushInterval = log.New(io.Discard, "", 0), -1
-	proxy.Transport = roundTripper(func(r *http.Request) (*http.Response, error) {
+	proxy.Transport = testenv.RoundTripper(func(r *http.Request) (*http.Response, error) {
 		if part := w.of(r.URL.Path); part != w {
-			return through(part.writeFault, r.Method+" node:"+strings.TrimLeft(strings.TrimPrefix(r.URL.Path, "/v1/namespaces/"+part.home), "/"), direct, r)
+			return testenv.Through(part.writeFault, r.Method+" node:"+strings.TrimLeft(strings.TrimPrefix(r.URL.Path, "/v1/namespaces/"+part.home), "/"), direct, r)
 		}
 		return direct.RoundTrip(r)
 	})
@@ -65,7 +59,6 @@ func startNode(ctx context.Context, w *world) *memguest.Runtime {
 	front.StartTLS()
 	w.Cleanup(func() {
 		stop()
-		<-ended
 		front.Close()
 		w.remove(inventory)
 	})

@@ -2,7 +2,6 @@ package controller_test
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
 	"regexp"
@@ -21,10 +20,6 @@ import (
 )
 
 // This file starts a world's manager, with its requests and its drivers' calls led past the world's faults.
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 var groupAndNamespace = regexp.MustCompile(`^/(api|apis/[^/]+)/[^/]+/(namespaces/[^/]+/)?`)
 
@@ -58,26 +53,14 @@ func (w *world) send(next http.RoundTripper, r *http.Request) (response *http.Re
 	if part.note(&part.writes, write); part.writeFault == nil {
 		return next.RoundTrip(r)
 	}
-	return through(part.writeFault, write, next, r)
-}
-
-// through lets a fault at a request.
-func through(fault driver.Interceptor, name string, next http.RoundTripper, r *http.Request) (response *http.Response, err error) {
-	err = fault(r.Context(), name, func(context.Context) (err error) {
-		response, err = next.RoundTrip(r) //nolint:bodyclose // It is returned, or closed below.
-		return err
-	})
-	if err != nil && response != nil {
-		return nil, errors.Join(err, response.Body.Close())
-	}
-	return response, err
+	return testenv.Through(part.writeFault, write, next, r)
 }
 
 func (w *world) start() {
 	config := rest.CopyConfig(cluster)
 	config.Impersonate.UserName = testenv.ManagerUser
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(r *http.Request) (*http.Response, error) { return w.send(next, r) })
+		return testenv.RoundTripper(func(r *http.Request) (*http.Response, error) { return w.send(next, r) })
 	})
 	open := func(_ context.Context, config driver.Config) (driver.Driver, error) {
 		w := w.of(config.Namespace)

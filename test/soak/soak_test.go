@@ -6,7 +6,6 @@ package soak_test
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -79,28 +78,18 @@ func (s *site) sometimes(ctx context.Context, _ string, call func(context.Contex
 }
 
 // unreliable is the way to the API server.
-type unreliable struct {
-	next http.RoundTripper
-	s    *site
-}
-
-func (u unreliable) RoundTrip(r *http.Request) (response *http.Response, err error) {
-	if r.Method == http.MethodGet {
-		return u.next.RoundTrip(r)
-	}
-	err = u.s.sometimes(r.Context(), "", func(context.Context) (err error) {
-		response, err = u.next.RoundTrip(r) //nolint:bodyclose // It is returned, or closed below.
-		return err
+func (s *site) unreliable(next http.RoundTripper) http.RoundTripper {
+	return testenv.RoundTripper(func(r *http.Request) (*http.Response, error) {
+		if r.Method == http.MethodGet {
+			return next.RoundTrip(r)
+		}
+		return testenv.Through(s.sometimes, "", next, r)
 	})
-	if err != nil && response != nil {
-		return nil, errors.Join(err, response.Body.Close())
-	}
-	return response, err
 }
 
 func (s *site) start() {
 	config, open := rest.CopyConfig(s.cluster), qemu.Opener(qemu.Options{DataDir: s.dir, TinyCache: host.TinyCache(s), RestrictNetwork: true, Clock: clock.RealClock{}})
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return unreliable{next, s} })
+	config.Wrap(s.unreliable)
 	ctx, cancel := context.WithCancel(context.Background())
 	s.manager = check.Must(controller.New(ctx, config, controller.Options{Home: "default", Clock: clock.RealClock{}, Openers: map[api.ProviderType]driver.Opener{
 		api.ProviderTypeQEMU: func(ctx context.Context, config driver.Config) (driver.Driver, error) {

@@ -101,7 +101,7 @@ type Node struct {
 
 // StartNode needs a manager to have started.
 func (c *Cluster) StartNode(name string) *Node {
-	n := &Node{Runtime: memguest.New(), c: c, Config: node.Config{Name: name, Dir: c.TempDir(), Subnet: netip.MustParsePrefix("10.213.0.0/16"), MemoryMiB: 1 << 20, Parallel: 8}}
+	n := &Node{Runtime: memguest.New(), c: c, Config: NodeConfig(c, name)}
 	n.Start()
 	c.Cleanup(func() { n.Stop() })
 	return n
@@ -119,14 +119,24 @@ func (n *Node) Start() {
 		API: check.Must(node.NewClient(config))(c), TLS: listen(), Plain: listen(), Host: "127.0.0.1", Labels: map[string]string{"rack": n.Name},
 		Managers: func(context.Context) *x509.CertPool { return managers },
 	}
+	n.Stop = ServeNode(c, server, n.Config, n.Runtime)
+	check.Eventually(c, "the inventory", func() (bool, any) { return n.Inventory().Address == server.TLS.Addr().String(), nil })
+}
+
+// NodeConfig has room for any number of simulated guests.
+func NodeConfig(t testing.TB, name string) node.Config {
+	return node.Config{Name: name, Dir: t.TempDir(), Subnet: netip.MustParsePrefix("10.213.0.0/16"), MemoryMiB: 1 << 20, Parallel: 8}
+}
+
+// ServeNode opens a node, and serves it until stop is called.
+func ServeNode(t testing.TB, server *node.Server, config node.Config, guests *memguest.Runtime) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	opened, ended := check.Must(node.Open(ctx, n.Config, n.Runtime))(c), make(chan struct{})
+	opened, ended := check.Must(node.Open(ctx, config, guests))(t), make(chan struct{})
 	go func() {
 		defer close(ended)
 		_, _ = server.Serve(ctx, opened), opened.Close()
 	}()
-	n.Stop = func() { cancel(); <-ended }
-	check.Eventually(c, "the inventory", func() (bool, any) { return n.Inventory().Address == server.TLS.Addr().String(), nil })
+	return func() { cancel(); <-ended }
 }
 
 // Inventory is empty while there is none.

@@ -36,7 +36,7 @@ import (
 // Setup adds the controller to mgr. Everything that a VM can wait for is watched here, so that no wait needs a timer.
 func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, keyring *keyring.Keyring, book *networks.Book, ledger *ledger.Ledger, clock clock.PassiveClock) (Oracle, error) {
 	r := &reconciler{
-		client: mgr.GetClient(), resolver: resolver, pool: pool, keyring: keyring, book: book, ledger: ledger, events: mgr.GetEventRecorder("drover"), clock: clock,
+		client: mgr.GetClient(), resolver: resolver, pool: pool, keyring: keyring, book: book, ledger: ledger, events: status.Rationed(mgr.GetEventRecorder("drover"), clock), clock: clock,
 	}
 	if r.quota = (&quota.Keeper{Client: r.client}); pool.Member() != nil {
 		r.quota.Live = mgr.GetAPIReader()

@@ -115,7 +115,10 @@ func New(ctx context.Context, cluster *rest.Config, options Options) (*Manager, 
 		settings.LeaseDuration, settings.RenewDeadline = new(shard.LeaseTime), new(shard.RenewTime)
 	}
 	// The Lease has a client of its own, which waits behind nothing.
-	mgr, err := manager.New(withPace(cluster), settings)
+	way := withPace(cluster)
+	// The API server would compress every event of every watch by itself.
+	way.DisableCompression = true
+	mgr, err := manager.New(way, settings)
 	if err != nil {
 		return nil, err
 	}

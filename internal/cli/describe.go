@@ -71,7 +71,7 @@ func dependencies(vm *api.VirtualMachine) (all []dependency) {
 		addLocal("DiskClaim", disk.ClaimRef)
 	}
 	addLocal("VMPlacementPolicy", spec.PlacementRef)
-	addLocal("Secret", machine.UserDataSecret(vm), machine.MetaDataSecret(vm), machine.IgnitionSecret(vm), spec.GuestSecretRef)
+	addLocal("Secret", machine.SecretsOf(vm)...)
 	return all
 }
 

@@ -302,3 +302,16 @@ func TestSysprepsPasswordsReachOnlyTheDriver(t *testing.T) {
 	seen := fmt.Sprintf("%+v %+v %v %v", w.cloneStatus(clone), w.cloneStatus(clone).CustomizationStatus, vm, w.real(vm).Machine)
 	check.That(t, !strings.Contains(seen, "hunter"), "a password is in %s", seen)
 }
+
+func TestAnEditedSnapshotGivesItsCloneNoSecret(t *testing.T) {
+	w := newWorld(t)
+	snapshot := w.snapshot(w.running("web"), "a", "")
+	w.secret("theirs", map[string]string{"metadata": "token: precious"})
+	shape := w.backUp(snapshot).GetAnnotations()["drover.dev/vm-shape"]
+	w.annotate(snapshot, "drover.dev/vm-shape", `{"metaData": {"cloudInit": {"secretRef": {"name": "theirs"}}}, `+shape[1:])
+	w.settle(snapshot)
+	_, vm := w.cloned("copy", "source: {snapshotRef: {name: a}}")
+	var made api.VirtualMachine
+	check.OK(t, w.api.Get(w.ctx(), client.ObjectKeyFromObject(vm), &made))
+	check.Equal(t, made.Spec.MetaData, nil)
+}

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/driver"
@@ -143,18 +142,25 @@ func (b *targetBuilder) disks(saved []*driverv1.Volume) {
 		b.spec.Disks = disks
 	}
 	b.storage()
-	for i, disk := range b.Target.Disks {
-		switch has := b.disk(disk.Name); {
+	b.spec.Disks = b.refusals.overlayDisks(b.spec.Disks, b.Target.Disks, "clone")
+}
+
+// overlayDisks lays spec.target.disks over the source's.
+func (r *Refusals) overlayDisks(disks, wanted []api.DiskSpec, what string) []api.DiskSpec {
+	for i, disk := range wanted {
+		at := slices.IndexFunc(disks, func(has api.DiskSpec) bool { return has.Name == disk.Name })
+		switch path := fmt.Sprintf("spec.target.disks[%d]", i); {
 		case disk.ClaimRef != nil:
-			b.refusals.add(Unsupported, fmt.Sprintf("spec.target.disks[%d].claimRef", i), "a clone that fails is deleted, so its disks are its own; add this one when it has finished")
-		case has == nil:
-			b.spec.Disks = append(b.spec.Disks, disk)
-		case disk.SizeGiB < has.SizeGiB:
-			b.refusals.add(Invalid, fmt.Sprintf("spec.target.disks[%d].sizeGiB", i), "the source's disk has %d GiB, and cannot shrink", has.SizeGiB)
+			r.add(Unsupported, path+".claimRef", "a %s that fails is deleted, so its disks are its own; add this one when it has finished", what)
+		case at < 0:
+			disks = append(disks, disk)
+		case disk.SizeGiB < disks[at].SizeGiB:
+			r.add(Invalid, path+".sizeGiB", "the source's disk has %d GiB, and cannot shrink", disks[at].SizeGiB)
 		default:
-			*has = disk
+			disks[at] = disk
 		}
 	}
+	return disks
 }
 
 func (b *targetBuilder) storage() {
@@ -184,8 +190,8 @@ func (b *targetBuilder) storage() {
 // identity puts into the spec what a guest reads at its first boot.
 func (b *targetBuilder) identity() {
 	custom := orZero(b.Customization)
-	if custom.Domain = strings.ToLower(strings.TrimSuffix(custom.Domain, ".")); custom.Domain != "" && len(validation.IsDNS1123Subdomain(custom.Domain)) > 0 {
-		b.refusals.add(Invalid, "spec.customization.domain", "%.300q is not a DNS name", custom.Domain)
+	if custom.Domain != "" {
+		custom.Domain = b.refusals.domain("spec.customization.domain", custom.Domain)
 	}
 	if custom.Hostname != "" || custom.Domain != "" {
 		name := strings.TrimSuffix(cmp.Or(custom.Hostname, hostname(b.Target.Name))+"."+custom.Domain, ".")

@@ -18,6 +18,12 @@ var (
 	ignitionKeys = []string{"ignition", "config.ign", "userdata", "user-data"}
 )
 
+// SecretsOf returns every Secret that a VM names.
+func SecretsOf(vm *api.VirtualMachine) []*api.LocalObjectReference {
+	all := []*api.LocalObjectReference{UserDataSecret(vm), MetaDataSecret(vm), IgnitionSecret(vm), vm.Spec.GuestSecretRef}
+	return slices.DeleteFunc(all, func(ref *api.LocalObjectReference) bool { return ref == nil })
+}
+
 // UserDataSecret returns the reference to a VM's user data, or nil.
 func UserDataSecret(vm *api.VirtualMachine) *api.LocalObjectReference {
 	return orZero(orZero(vm.Spec.UserData).CloudInit).SecretRef

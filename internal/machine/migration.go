@@ -2,7 +2,6 @@ package machine
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -148,18 +147,7 @@ func (b *migrationBuilder) disks() {
 		}
 		spec.Disks = append(spec.Disks, disk)
 	}
-	for i, disk := range b.Target.Disks {
-		switch at, path := named(spec.Disks, disk.Name), fmt.Sprintf("spec.target.disks[%d]", i); {
-		case disk.ClaimRef != nil:
-			b.refusals.add(Unsupported, path+".claimRef", "a target that fails is deleted, so its disks are its own; add this one when it has finished")
-		case at < 0:
-			spec.Disks = append(spec.Disks, disk)
-		case disk.SizeGiB < spec.Disks[at].SizeGiB:
-			b.refusals.add(Invalid, path+".sizeGiB", "the source's disk has %d GiB, and cannot shrink", spec.Disks[at].SizeGiB)
-		default:
-			spec.Disks[at] = disk
-		}
-	}
+	spec.Disks = b.refusals.overlayDisks(spec.Disks, b.Target.Disks, "target")
 }
 
 // nics pairs those of the target with the source's by name, or else by place, and gives each its partner's MAC.

@@ -104,7 +104,8 @@ func ofSnapshot(ctx context.Context, r refs.Resolver, key client.ObjectKey) (Sou
 	}
 	host := refs.ParseKey(tie.Provider)
 	source := Source{Namespace: key.Namespace, Owner: tie.VM, Snapshot: tie.ID, Going: !object.DeletionTimestamp.IsZero()}
-	source.Shape = shape
+	// Its user can edit the annotation, so it gives no more than a VM would.
+	source.Shape = machine.Shape(&api.VirtualMachine{ObjectMeta: object.ObjectMeta, Spec: shape})
 	source.Shape.ProviderRef = &api.ObjectRef{Namespace: host.Namespace, Name: host.Name}
 	if tie.Kept != nil {
 		source.Owner, source.Snapshot, source.Disks = tie.Keeper(object), "", tie.Kept.GetDisks()

@@ -153,7 +153,7 @@ func of(obj client.Object) []ref {
 			all = append(all, ref{LiveNetwork, key})
 		}
 	}
-	for _, r := range []*api.LocalObjectReference{machine.UserDataSecret(vm), machine.MetaDataSecret(vm), machine.IgnitionSecret(vm), vm.Spec.GuestSecretRef} {
+	for _, r := range machine.SecretsOf(vm) {
 		if r != nil {
 			all = append(all, ref{Secret, client.ObjectKey{Namespace: vm.Namespace, Name: r.Name}})
 		}

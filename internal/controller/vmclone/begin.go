@@ -98,10 +98,7 @@ func (p *pass) plan(ctx context.Context) (customize.Plan, error) {
 
 // mayUseSecrets keeps a VMClone from reading another namespace's Secrets through the guest that it makes there.
 func (p *pass) mayUseSecrets(ctx context.Context, vm *api.VirtualMachine) error {
-	for _, ref := range []*api.LocalObjectReference{machine.UserDataSecret(vm), machine.IgnitionSecret(vm), vm.Spec.GuestSecretRef} {
-		if ref == nil {
-			continue
-		}
+	for _, ref := range machine.SecretsOf(vm) {
 		secret := &corev1.Secret{}
 		err := p.resolver.Get(ctx, "Secret", client.ObjectKey{Namespace: vm.Namespace, Name: ref.Name}, secret)
 		if err = cmp.Or(err, refs.Granted("Secret", secret, p.clone.Namespace)); err != nil {

@@ -24,7 +24,7 @@ var stopObserving = client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"me
 
 // observation says what accepting an object would do.
 func observation(conditions []metav1.Condition) string {
-	return cmp.Or(meta.FindStatusCondition(conditions, api.ConditionObserved), &metav1.Condition{Message: "Drover has not looked at it yet"}).Message
+	return printable(cmp.Or(meta.FindStatusCondition(conditions, api.ConditionObserved), &metav1.Condition{Message: "Drover has not looked at it yet"}).Message)
 }
 
 func (o *adopt) acceptObjects(ctx context.Context, s *session, args []string) error {
@@ -125,8 +125,10 @@ func (s *session) observed(ctx context.Context, args []string) (objects []*unstr
 			return nil, err
 		}
 		for ref, kind := range needs(&vm) {
-			// One that is missing, or another team's, is for the VM's status to tell of.
-			if err := get(kind, client.ObjectKey{Namespace: cmp.Or(ref.Namespace, vm.Namespace), Name: ref.Name}); client.IgnoreNotFound(err) != nil && !apierrors.IsForbidden(err) {
+			// One that is missing, or another namespace's, is for the VM's status to tell of.
+			if cmp.Or(ref.Namespace, s.namespace) != s.namespace {
+				continue
+			} else if err := get(kind, s.key(ref.Name)); client.IgnoreNotFound(err) != nil && !apierrors.IsForbidden(err) {
 				return nil, err
 			}
 		}

@@ -75,7 +75,7 @@ func (o *adopt) run(ctx context.Context, s *session, args []string) error {
 		return err
 	}
 	for _, why := range plan.Skipped {
-		fmt.Fprintln(s.err, "passed over", why)
+		fmt.Fprintln(s.err, "passed over", printable(why))
 	}
 	if len(plan.VMs) == 0 {
 		fmt.Fprintln(s.err, "the Provider", args[0], "has no such VM that is free to adopt")
@@ -104,17 +104,12 @@ func (o *adopt) discover(ctx context.Context, s *session, provider string) (plan
 	if _, err := regexp.Compile(o.match); err != nil {
 		return plan, fmt.Errorf("--match: %w", err)
 	}
-	request, err := s.request(http.MethodGet, gateway.DiscoveryPath(s.namespace, provider), url.Values{"match": {o.match}})
-	if err != nil {
-		return plan, err
-	}
-	result := request.Do(ctx)
-	if err := result.Error(); apierrors.IsNotFound(err) {
+	data, err := s.ask(ctx, http.MethodGet, gateway.DiscoveryPath(s.namespace, provider), url.Values{"match": {o.match}})
+	if apierrors.IsNotFound(err) {
 		return plan, fmt.Errorf("there is no Provider %s in the namespace %s; see: drover provider list", provider, s.namespace)
 	} else if err != nil {
 		return plan, fmt.Errorf("%s: %w", provider, err)
 	}
-	data, _ := result.Raw()
 	return plan, json.Unmarshal(data, &plan)
 }
 

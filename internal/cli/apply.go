@@ -131,7 +131,7 @@ func keepClaim(obj, live *unstructured.Unstructured) {
 			obj.SetAnnotations(labels.Merge(annotations, labels.Set{key: live.GetAnnotations()[key]}))
 		}
 	}
-	for _, finalizer := range []string{api.FinalizerVirtualMachine, api.FinalizerSnapshot, api.FinalizerClone} {
+	for _, finalizer := range []string{api.FinalizerVirtualMachine, api.FinalizerSnapshot, api.FinalizerClone, api.FinalizerMigration, api.FinalizerDiskClaim} {
 		if applied(finalizer) && !slices.Contains(obj.GetFinalizers(), finalizer) {
 			obj.SetFinalizers(append(obj.GetFinalizers(), finalizer))
 		}

@@ -105,8 +105,7 @@ func (c *cloning) run(ctx context.Context, s *session, source string, targets []
 	if c.patience.noWait {
 		var text string
 		for _, clone := range clones {
-			clone.SetGroupVersionKind(api.GroupVersion.WithKind("VMClone"))
-			clone.ManagedFields = nil
+			presentable(clone)
 			text += fmt.Sprintf("%s: the request is stored, as the VMClone %s\n", clone.Spec.Target.Name, clone.Name)
 		}
 		return c.output.print(s.out, oneOrList(clones), text)

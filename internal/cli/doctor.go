@@ -22,6 +22,7 @@ import (
 	"github.com/drover-vm/drover/internal/datadir"
 	"github.com/drover-vm/drover/internal/durable"
 	"github.com/drover-vm/drover/internal/gateway"
+	"github.com/drover-vm/drover/internal/hostnet/kernel"
 	"github.com/drover-vm/drover/internal/kvm"
 	"github.com/drover-vm/drover/internal/tool"
 )
@@ -108,9 +109,7 @@ func (a *app) examineHost(ctx context.Context, f *findings) {
 	}
 	f.add("accelerator", "KVM runs guests", kvm.Probe(ctx, durable.Scratch(os.TempDir())), warning,
 		"guests here are emulated, and slow; turn on virtualization in the firmware or for this VM, and join the group kvm")
-	var held [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0])
-	f.add("privileges", "bridges and VLANs can be made", faultIf(err != nil || held[0].Effective&(1<<unix.CAP_NET_ADMIN) == 0, "this user cannot make bridges or VLANs"), warning,
+	f.add("privileges", "bridges and VLANs can be made", faultIf(!kernel.Privileged(), "this user cannot make bridges or VLANs"), warning,
 		"nat and isolated networks need nothing; for the others, run drover up with CAP_NET_ADMIN")
 	var disk unix.Statfs_t
 	if dir, err := datadir.Locate(a.dataDir); err == nil && unix.Statfs(string(dir), &disk) == nil {

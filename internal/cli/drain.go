@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
@@ -74,14 +75,22 @@ func (d *draining) run(ctx context.Context, s *session, args []string) error {
 	if err != nil {
 		return err
 	}
-	provider, key := &api.Provider{}, client.ObjectKey{Namespace: cmp.Or(ref.Namespace, s.namespace), Name: ref.Name}
+	key := client.ObjectKey{Namespace: cmp.Or(ref.Namespace, s.namespace), Name: ref.Name}
 	var vms api.VirtualMachineList
-	if err := cmp.Or(s.client.Get(ctx, key, provider), s.client.List(ctx, &vms)); err != nil {
+	if err := s.client.List(ctx, &vms); err != nil {
 		return err
 	}
-	if before := provider.DeepCopy(); !d.dryRun {
-		d.taint(&provider.Spec)
-		if err := s.client.Patch(ctx, provider, client.MergeFrom(before)); err != nil || d.undo {
+	if !d.dryRun {
+		// The patch replaces the list of hosts, in which another drain may be setting its own taint.
+		if err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+			provider := &api.Provider{}
+			if err := s.client.Get(ctx, key, provider); err != nil {
+				return err
+			}
+			before := provider.DeepCopy()
+			d.taint(&provider.Spec)
+			return s.client.Patch(ctx, provider, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+		}); err != nil || d.undo {
 			return err
 		}
 	}
@@ -151,7 +160,7 @@ func (d *draining) move(ctx context.Context, s *session, vm *api.VirtualMachine)
 			}
 			migration, began, err := s.tryMigration(ctx, migration)
 			if how := fmt.Sprintf("%s to %s", strings.ToLower(mode), name); err != nil && !began {
-				refusals = append(refusals, fmt.Errorf("  %s: %w", how, cmp.Or(errors.Unwrap(err), err)))
+				refusals = append(refusals, fmt.Errorf("  %s: %w", how, err))
 				continue
 			} else if !began {
 				_, err = fmt.Fprintf(s.out, "%s/%s would move %s\n", vm.Namespace, vm.Name, how)

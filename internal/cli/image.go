@@ -21,12 +21,6 @@ func (a *app) imageCommand() *cobra.Command {
 	return group("image", "Fetch, list and delete images", a.pullCommand(), a.importCommand(), a.listImagesCommand(), a.deleteImageCommand())
 }
 
-func presentableImage(image *api.VMImage) *api.VMImage {
-	image.SetGroupVersionKind(api.GroupVersion.WithKind("VMImage"))
-	image.ManagedFields = nil
-	return image
-}
-
 func (a *app) listImagesCommand() *cobra.Command {
 	var (
 		all, known bool
@@ -41,7 +35,7 @@ func (a *app) listImagesCommand() *cobra.Command {
 		rows := newTable(all)
 		rows.add("NAMESPACE", "NAME", "STATE", "SIZE", "FORMAT", "AVAILABLE ON", "AGE")
 		for i := range images.Items {
-			image := presentableImage(&images.Items[i])
+			image := presentable(&images.Items[i])
 			state, size := string(cmp.Or(image.Status.Phase, api.ImagePhasePending)), ""
 			if progress := image.Status.ImportProgress; progress != nil {
 				state += " " + describeProgress(progress)

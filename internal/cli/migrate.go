@@ -146,7 +146,7 @@ func (m *migrating) run(ctx context.Context, s *session, args []string) error {
 		if err := s.client.Create(ctx, migration); err != nil {
 			return err
 		}
-		return m.output.print(s.out, presentableMigration(migration), fmt.Sprintf("%s: the request is stored, as the VMMigration %s\n", args[0], migration.Name))
+		return m.output.print(s.out, presentable(migration), fmt.Sprintf("%s: the request is stored, as the VMMigration %s\n", args[0], migration.Name))
 	}
 	waiting, cancel := m.patience.within(ctx)
 	defer cancel()
@@ -177,13 +177,7 @@ func describeFindings(migration *api.VMMigration) (text string) {
 	for _, f := range migration.Status.Findings {
 		text += fmt.Sprintf("%s: %s: %s\n", strings.ToLower(f.Severity), f.Cause, f.Message)
 	}
-	return text
-}
-
-func presentableMigration(migration *api.VMMigration) *api.VMMigration {
-	migration.SetGroupVersionKind(api.GroupVersion.WithKind("VMMigration"))
-	migration.ManagedFields = nil
-	return migration
+	return printable(text)
 }
 
 // tryMigration creates one, and follows it through preflight. One that does not begin is deleted again.
@@ -233,14 +227,14 @@ func (s *session) seeThrough(ctx context.Context, migration *api.VMMigration, ou
 	if err != nil {
 		return err
 	} else if status.CompletionTime == nil {
-		return output.print(s.out, presentableMigration(migration), fmt.Sprintf("%s: the first round is verified, and more follow; to cut over now, run: drover migrate cutover %[1]s\n", source))
+		return output.print(s.out, presentable(migration), fmt.Sprintf("%s: the first round is verified, and more follow; to cut over now, run: drover migrate cutover %[1]s\n", source))
 	}
-	if fmt.Fprintf(s.err, "%s: %s", source, status.Message); status.Downtime != nil {
+	if fmt.Fprintf(s.err, "%s: %s", source, printable(status.Message)); status.Downtime != nil {
 		fmt.Fprintf(s.err, ", after a downtime of %s", status.Downtime.Duration)
 	}
-	key := client.ObjectKey{Namespace: cmp.Or(migration.Spec.Target.Namespace, migration.Namespace), Name: migration.Spec.Target.Name}
+	key := targetOf(migration)
 	if fmt.Fprintln(s.err); key == s.key(source) {
-		return output.print(s.out, presentableMigration(migration), "")
+		return output.print(s.out, presentable(migration), "")
 	} else if err := s.client.Get(ctx, key, target); err != nil {
 		return err
 	}

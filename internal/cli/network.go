@@ -23,12 +23,6 @@ func (a *app) networkCommand() *cobra.Command {
 	return group("network", "Create, list and delete networks", a.createNetworkCommand(), a.listNetworksCommand(), a.deleteNetworkCommand())
 }
 
-func presentableNetwork(network *api.VMNetworkAttachment) *api.VMNetworkAttachment {
-	network.SetGroupVersionKind(api.GroupVersion.WithKind("VMNetworkAttachment"))
-	network.ManagedFields = nil
-	return network
-}
-
 type newNetwork struct {
 	kind, bridge, uplink, pool string
 	subnets                    []string
@@ -78,14 +72,14 @@ func (n *newNetwork) run(ctx context.Context, s *session, name string) error {
 	} else if err != nil {
 		return err
 	} else if n.patience.noWait {
-		return n.output.print(s.out, presentableNetwork(network), name+": the request is stored\n")
+		return n.output.print(s.out, presentable(network), name+": the request is stored\n")
 	}
 	network, err := s.awaitNetwork(ctx, n.patience, network, func(seen *api.VMNetworkAttachment) bool { return seen.Status.ObservedGeneration == seen.Generation })
 	if err != nil {
 		return err
 	}
 	if network.Status.Ready {
-		return n.output.print(s.out, presentableNetwork(network), strings.Join(append([]string{name, "is ready"}, network.Status.Subnets...), " ")+"\n")
+		return n.output.print(s.out, presentable(network), strings.Join(append([]string{name, "is ready"}, network.Status.Subnets...), " ")+"\n")
 	}
 	if err = fmt.Errorf("%s: %s", name, network.Status.Message); network.Status.ConnectedVMs > 0 {
 		return err
@@ -180,7 +174,7 @@ func (a *app) listNetworksCommand() *cobra.Command {
 			rows := newTable(all)
 			rows.add("NAMESPACE", "NAME", "TYPE", "STATE", "SUBNETS", "VMS", "AGE")
 			for i := range networks.Items {
-				network := presentableNetwork(&networks.Items[i])
+				network := presentable(&networks.Items[i])
 				rows.note(network, network.Status.Conditions)
 				rows.add(network.Namespace, network.Name, string(network.Spec.Network.Type), string(cmp.Or(network.Status.Phase, api.NetworkAttachmentPhasePending)),
 					strings.Join(network.Status.Subnets, ","), fmt.Sprint(network.Status.ConnectedVMs), duration.HumanDuration(time.Since(network.CreationTimestamp.Time)))

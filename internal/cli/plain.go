@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/term"
 )
@@ -31,13 +32,24 @@ const (
 	inText escapeState = iota
 	afterEscape
 	inControlSequence
+	afterLead
 )
 
 func (t *plainText) Write(p []byte) (int, error) {
-	const escape, del = 0x1b, 0x7f
+	// In UTF-8, lead and a byte below firstShown are a control character.
+	const escape, del, lead, firstShown = 0x1b, 0x7f, 0xc2, 0xa0
 	text := make([]byte, 0, len(p))
 	for _, b := range p {
+		if t.state == afterLead && utf8.RuneStart(b) {
+			t.state = inText
+		}
 		switch {
+		case t.state == afterLead:
+			if t.state = inText; b >= firstShown {
+				text = append(text, lead, b)
+			}
+		case t.state == inText && b == lead:
+			t.state = afterLead
 		case b == escape:
 			t.state = afterEscape
 		case b == '\n':

@@ -11,9 +11,9 @@ import (
 
 func TestALogGivesATerminalNoOrders(t *testing.T) {
 	var shown strings.Builder
-	log := "\x1bc\x1b[1;32mOK\x1b[0m\té\r\n# \x1b[6n\a\x1b[12\nend"
+	log := "\x1bc\x1b[1;32mOK\x1b[0m\té\r\n# \x1b[6n\a\x1b[12\n\u009b6n°\xc2\xc2\x9dend"
 	check.Must(io.Copy(&plainText{out: &shown}, iotest.OneByteReader(strings.NewReader(log))))(t)
-	check.Equal(t, shown.String(), "OK\té\n# \nend")
+	check.Equal(t, shown.String(), "OK\té\n# \n6n°end")
 }
 
 func TestTheDetachKeyEndsTheInput(t *testing.T) {

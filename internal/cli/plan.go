@@ -66,13 +66,8 @@ func (p *planning) propose(ctx context.Context, s *session, names []string) (_ *
 	if err != nil {
 		return nil, census, err
 	}
-	request, err := s.request(http.MethodGet, gateway.DiscoveryPath(s.namespace, p.from), url.Values{"match": {p.match}, "target": {cmp.Or(to.Namespace, s.namespace) + "/" + to.Name}})
-	if err != nil {
-		return nil, census, err
-	}
-	result := request.Do(ctx)
-	data, _ := result.Raw()
-	if err := cmp.Or(result.Error(), json.Unmarshal(data, &census)); err != nil {
+	data, err := s.ask(ctx, http.MethodGet, gateway.DiscoveryPath(s.namespace, p.from), url.Values{"match": {p.match}, "target": {cmp.Or(to.Namespace, s.namespace) + "/" + to.Name}})
+	if err := cmp.Or(err, json.Unmarshal(data, &census)); err != nil {
 		return nil, census, fmt.Errorf("%s: %w", p.from, err)
 	}
 	if len(names) > 0 {

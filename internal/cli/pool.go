@@ -40,7 +40,7 @@ func (s *session) awaitPool(ctx context.Context, p patience, pool *ext.SandboxWa
 		case ready == nil || ready.ObservedGeneration != pool.Generation:
 			return false, nil
 		case !isFilling(ready):
-			return false, fmt.Errorf("%s: %s", pool.Name, ready.Message)
+			return false, errors.New(ready.Message)
 		case ready.Status != metav1.ConditionTrue:
 			m.show("it is being filled", nil)
 		}
@@ -117,8 +117,7 @@ func (a *app) poolListCommand() *cobra.Command {
 			pool := &pools.Items[i]
 			rows.add(pool.Namespace, pool.Name, fmt.Sprint(pool.Status.ReadyReplicas, "/", *cmp.Or(pool.Spec.Replicas, new(int32(1)))), pool.Spec.SandboxTemplateRef.Name)
 			rows.noteUnready(pool, pool.Status.Conditions)
-			pool.SetGroupVersionKind(ext.GroupVersion.WithKind("SandboxWarmPool"))
-			pool.ManagedFields = nil
+			presentable(pool)
 		}
 		return output.print(s.out, listOf(pools.Items), rows.String())
 	})

@@ -170,6 +170,6 @@ func obstacle(obj client.Object, conditions []metav1.Condition) error {
 // tellOfHints says on standard error what an object has done without.
 func (s *session) tellOfHints(name string, conditions []metav1.Condition) {
 	if hints := meta.FindStatusCondition(conditions, api.ConditionHintsIgnored); hints != nil {
-		fmt.Fprintf(s.err, "%s: warning: %s\n", name, hints.Message)
+		fmt.Fprintf(s.err, "%s: warning: %s\n", name, printable(hints.Message))
 	}
 }

@@ -13,12 +13,6 @@ func (a *app) providerCommand() *cobra.Command {
 	return group("provider", "Add, list, drain and serve hypervisors", a.addProviderCommand(), a.drainCommand(), a.enrolCommand(), a.listProvidersCommand())
 }
 
-func presentableProvider(provider *api.Provider) *api.Provider {
-	provider.SetGroupVersionKind(api.GroupVersion.WithKind("Provider"))
-	provider.ManagedFields = nil
-	return provider
-}
-
 func (a *app) listProvidersCommand() *cobra.Command {
 	var (
 		all    bool
@@ -34,7 +28,7 @@ func (a *app) listProvidersCommand() *cobra.Command {
 			rows := newTable(all)
 			rows.add("NAMESPACE", "NAME", "TYPE", "HEALTHY", "VMS", "CPU", "MEMORY", "STORAGE", "VERSION", "ENDPOINT")
 			for i := range providers.Items {
-				p := presentableProvider(&providers.Items[i])
+				p := presentable(&providers.Items[i])
 				var load api.ProviderResourceUsage
 				if p.Status.ResourceUsage != nil {
 					load = *p.Status.ResourceUsage

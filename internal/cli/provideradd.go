@@ -95,7 +95,7 @@ func (n *newProvider) run(ctx context.Context, s *session, name string) error {
 	if err := s.createAll(ctx, append(objects, provider)); err != nil {
 		return err
 	}
-	return n.output.print(s.out, presentableProvider(provider),
+	return n.output.print(s.out, presentable(provider),
 		fmt.Sprintf("%s is added: %s\nto see the VMs that it has, run: drover adopt %[1]s --dry-run\n", name, hypervisor))
 }
 

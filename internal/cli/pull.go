@@ -107,13 +107,13 @@ func (n *newImage) ensure(ctx context.Context, s *session, from string, source a
 
 func (n *newImage) finish(ctx context.Context, s *session, image *api.VMImage) error {
 	if n.noWait {
-		return n.output.print(s.out, presentableImage(image), image.Name+": the request is stored\n")
+		return n.output.print(s.out, presentable(image), image.Name+": the request is stored\n")
 	}
 	image, err := s.awaitImage(ctx, image, isPrepared)
 	if err != nil {
 		return err
 	}
-	return n.output.print(s.out, presentableImage(image), fmt.Sprintf("%s is ready; use it with: drover launch NAME --image %[1]s\n", image.Name))
+	return n.output.print(s.out, presentable(image), fmt.Sprintf("%s is ready; use it with: drover launch NAME --image %[1]s\n", image.Name))
 }
 
 func (a *app) pullCommand() *cobra.Command {

@@ -56,8 +56,7 @@ func (s *session) showSet(ctx context.Context, e editing, set *api.VMSet) error 
 	if err != nil {
 		return err
 	}
-	set.SetGroupVersionKind(api.GroupVersion.WithKind("VMSet"))
-	set.ManagedFields = nil
+	presentable(set)
 	return e.output.print(s.out, set, text)
 }
 
@@ -175,8 +174,7 @@ func (a *app) historyCommand() *cobra.Command {
 				number += " *"
 			}
 			t.add("", number, r.Name, fmt.Sprint(members[r.Name]), duration.HumanDuration(time.Since(r.CreationTimestamp.Time)), r.Annotations[api.AnnotationChangeCause])
-			r.SetGroupVersionKind(appsv1.SchemeGroupVersion.WithKind("ControllerRevision"))
-			r.ManagedFields = nil
+			presentable(r)
 		}
 		return output.print(s.out, listOf(revisions), t.String())
 	})

@@ -135,7 +135,7 @@ func (s *session) awaitSandbox(ctx context.Context, object *agents.Sandbox, read
 		case now.Status == metav1.ConditionTrue || !ready && len(object.Status.PodIPs) > 0:
 			return true, nil
 		default:
-			return false, fmt.Errorf("%s: %s", object.Name, now.Message)
+			return false, errors.New(now.Message)
 		}
 	})
 	return err
@@ -244,17 +244,6 @@ func (a *app) sandboxForkCommand() *cobra.Command {
 	})
 	cmd.Flags().DurationVar(&term, "for", time.Hour, "when it ends by itself")
 	return cmd
-}
-
-// ask makes a request of the gateway that has no body.
-func (s *session) ask(ctx context.Context, method, path string, query map[string][]string) ([]byte, error) {
-	request, err := s.request(method, path, query)
-	if err != nil {
-		return nil, err
-	}
-	result := request.Do(ctx)
-	body, _ := result.Raw()
-	return body, result.Error()
 }
 
 // deleteSandbox deletes the claim of one that has one, which would make another.

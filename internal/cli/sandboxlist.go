@@ -54,8 +54,7 @@ func (a *app) sandboxListCommand() *cobra.Command {
 			state = cmp.Or(state, strings.TrimPrefix(strings.TrimPrefix(ready.Reason, "Sandbox"), "Pod"))
 			rows.add(object.Namespace, object.Name, "Sandbox", state, strings.Join(object.Status.PodIPs, ""), object.Status.NodeName, left(object.Spec.ShutdownTime))
 			rows.noteUnready(&object, object.Status.Conditions)
-			object.SetGroupVersionKind(agents.GroupVersion.WithKind("Sandbox"))
-			object.ManagedFields, items = nil, append(items, &object)
+			items = append(items, presentable(&object))
 		}
 		for _, l := range leases.Items {
 			rows.add(l.Namespace, l.Name, "lease", string(l.Status.Phase), l.Status.Address, l.Status.Node, left(&l.Status.Deadline))

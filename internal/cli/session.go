@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"reflect"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -42,7 +43,7 @@ var kinds = []string{
 func kindNamed(kind string) schema.GroupVersionKind {
 	return cmp.Or(map[string]schema.GroupVersion{
 		"MigrationPlan": drover.GroupVersion, "DiskClaim": drover.GroupVersion, "Secret": corev1.SchemeGroupVersion, "Event": corev1.SchemeGroupVersion,
-		"Sandbox": agents.GroupVersion, "SandboxWarmPool": ext.GroupVersion,
+		"Sandbox": agents.GroupVersion, "SandboxWarmPool": ext.GroupVersion, "ControllerRevision": appsv1.SchemeGroupVersion,
 	}[strings.TrimSuffix(kind, "List")], api.GroupVersion).WithKind(kind)
 }
 
@@ -178,10 +179,10 @@ func noSuchVM(key client.ObjectKey) error {
 }
 
 // presentable restores the kind that a typed client drops, and hides bookkeeping as kubectl does.
-func presentable(vm *api.VirtualMachine) *api.VirtualMachine {
-	vm.SetGroupVersionKind(api.GroupVersion.WithKind("VirtualMachine"))
-	vm.ManagedFields = nil
-	return vm
+func presentable[T client.Object](obj T) T {
+	obj.GetObjectKind().SetGroupVersionKind(kindNamed(reflect.TypeOf(obj).Elem().Name()))
+	obj.SetManagedFields(nil)
+	return obj
 }
 
 // withSession makes a command's RunE from a function that needs the API server.

@@ -60,7 +60,7 @@ func (a *app) resizeCommand() *cobra.Command {
 		})
 		for _, vm := range vms {
 			if waits := meta.FindStatusCondition(vm.Status.Conditions, api.ConditionRestartRequired); waits != nil && !e.patience.noWait {
-				fmt.Fprintf(s.err, "%s: %s\n", vm.Name, waits.Message)
+				fmt.Fprintf(s.err, "%s: %s\n", vm.Name, printable(waits.Message))
 			}
 			// A VM whose spec is refused would not be started again.
 			if old := was[vm.Name]; old != nil && !e.patience.noWait && vm.Generation == old.Generation+1 && hasReason(vm, api.ReasonInvalid, api.ReasonUnsupported) {

@@ -25,12 +25,6 @@ func (a *app) snapshotCommand() *cobra.Command {
 		a.createSnapshotCommand(), a.listSnapshotsCommand(), a.restoreCommand(), a.deleteSnapshotCommand())
 }
 
-func presentableSnapshot(snapshot *api.VMSnapshot) *api.VMSnapshot {
-	snapshot.SetGroupVersionKind(api.GroupVersion.WithKind("VMSnapshot"))
-	snapshot.ManagedFields = nil
-	return snapshot
-}
-
 var consistencyLevels = map[string]string{"crash": "CrashConsistent", "filesystem": "FilesystemConsistent", "application": "ApplicationConsistent"}
 
 func (a *app) createSnapshotCommand() *cobra.Command {
@@ -75,7 +69,7 @@ func (s *session) takeSnapshot(ctx context.Context, e editing, snapshot *api.VMS
 		return err
 	}
 	if e.patience.noWait {
-		return e.output.print(s.out, presentableSnapshot(snapshot), snapshot.Name+": the request is stored\n")
+		return e.output.print(s.out, presentable(snapshot), snapshot.Name+": the request is stored\n")
 	}
 	waiting, cancel := e.patience.within(ctx)
 	defer cancel()
@@ -92,7 +86,7 @@ func (s *session) takeSnapshot(ctx context.Context, e editing, snapshot *api.VMS
 		return err
 	}
 	s.tellOfHints(snapshot.Name, snapshot.Status.Conditions)
-	return e.output.print(s.out, presentableSnapshot(snapshot), fmt.Sprintf("%s is taken (%s)\n", snapshot.Name, snapshot.Status.Consistency))
+	return e.output.print(s.out, presentable(snapshot), fmt.Sprintf("%s is taken (%s)\n", snapshot.Name, snapshot.Status.Consistency))
 }
 
 // snapshotOf returns one of a VM's, which itself may be gone.
@@ -135,11 +129,11 @@ func (a *app) restoreCommand() *cobra.Command {
 func (s *session) restore(ctx context.Context, e editing, vm *api.VirtualMachine, snapshot string) error {
 	// The spec stays as its manifest has it: applying that again must not look like a new request.
 	request, before := snapshot+"/"+uuid.NewString(), vm.Status.Message
-	var refused bool
+	var done, refused bool
 	err := s.editAll(ctx, e, []*api.VirtualMachine{vm}, func(vm *api.VirtualMachine) goal {
 		memo.Set(vm, api.AnnotationRevert, request)
 		return func(vm *api.VirtualMachine) (bool, error) {
-			if vm.Status.LastRevertRequest == request {
+			if done = vm.Status.LastRevertRequest == request; done {
 				return isReady(vm)
 			} else if vm.Status.Message == before && !hasReason(vm, api.ReasonUnavailable, api.ReasonUnauthorized, api.ReasonConflict) {
 				return false, nil
@@ -148,10 +142,17 @@ func (s *session) restore(ctx context.Context, e editing, vm *api.VirtualMachine
 			return false, trouble(vm)
 		}
 	})
-	if refused {
-		// A request that was left there would be carried out whenever it could be, however much later.
-		withdraw := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: null}}}`, api.AnnotationRevert)
-		err = errors.Join(err, s.client.Patch(ctx, vm, client.RawPatch(types.MergePatchType, withdraw)))
+	if err == nil || done {
+		return err
+	}
+	// A request that was left there would be carried out whenever it could be, however much later.
+	withdraw := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: null}}}`, api.AnnotationRevert)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	if failure := client.IgnoreNotFound(s.client.Patch(ctx, vm, client.RawPatch(types.MergePatchType, withdraw))); failure != nil {
+		return fmt.Errorf("%w; the request may still stand, until the annotation %s is removed: %w", err, api.AnnotationRevert, failure)
+	} else if !refused {
+		return fmt.Errorf("%w; the request is withdrawn, but a restore that has begun goes on", err)
 	}
 	return err
 }

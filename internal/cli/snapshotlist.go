@@ -38,7 +38,7 @@ func (a *app) listSnapshotsCommand() *cobra.Command {
 			return nil
 		}
 		for i := range items {
-			presentableSnapshot(&items[i])
+			presentable(&items[i])
 		}
 		return output.print(s.out, listOf(items), snapshotTree(items, vms.Items, all, time.Now()))
 	})

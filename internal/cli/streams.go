@@ -59,6 +59,17 @@ func (s *session) post(ctx context.Context, path string, question, answer any) e
 	return json.Unmarshal(body, answer)
 }
 
+// ask makes a request of the gateway that has no body.
+func (s *session) ask(ctx context.Context, method, path string, query map[string][]string) ([]byte, error) {
+	request, err := s.request(method, path, query)
+	if err != nil {
+		return nil, err
+	}
+	result := request.Do(ctx)
+	body, _ := result.Raw()
+	return body, result.Error()
+}
+
 // stream returns an API status as its error only if the stream never began.
 func (s *session) stream(ctx context.Context, name, subresource string, query url.Values, streams remotecommand.StreamOptions) error {
 	query.Set("stdin", fmt.Sprint(streams.Stdin != nil))

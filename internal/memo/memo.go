@@ -45,7 +45,10 @@ const (
 )
 
 // Lasting are the annotations that no edit of a manifest may take away.
-var Lasting = []string{api.AnnotationID, api.AnnotationProvider, api.AnnotationObject, Instancetype, placed, reverted, vmID, vmShape, kept, Finished, journey, Arriving, MigratedBy}
+var Lasting = []string{
+	api.AnnotationID, api.AnnotationProvider, api.AnnotationObject, Instancetype, placed, reverted, vmID, vmShape, kept, Finished, journey, Arriving, MigratedBy,
+	holder, made, waves,
+}
 
 // Set sets an annotation, or removes it if value is empty.
 func Set(obj metav1.Object, key, value string) {

@@ -25,7 +25,7 @@ func Deadline(limit time.Duration) Interceptor {
 	}
 }
 
-// Decorate runs around each call of d that is not a stream.
+// Decorate runs around each call of d, but for streams and those of Disks, Live and Meters.
 func Decorate(d Driver, around Interceptor) Driver { return decorated{Driver: d, around: around} }
 
 type decorated struct {

@@ -19,10 +19,7 @@ func TransferName(disk *driverv1.Volume) string { return cmp.Or(disk.GetName(), 
 
 // FindSnapshot returns the one with this ID, or nil.
 func FindSnapshot(snapshots []*driverv1.Snapshot, id string) *driverv1.Snapshot {
-	if i := slices.IndexFunc(snapshots, func(s *driverv1.Snapshot) bool { return s.GetId() == id }); i >= 0 {
-		return snapshots[i]
-	}
-	return nil
+	return Named(snapshots, (*driverv1.Snapshot).GetId, id)
 }
 
 // NoSnapshot is the error for an ID that none of a VM's snapshots has.
@@ -50,4 +47,9 @@ func AdmitSnapshot(spec *driverv1.SnapshotSpec, disks []*driverv1.Volume, has in
 			"that takes a VMClass with an encryptionPolicy", wanted)
 	}
 	return CheckSnapshotID(spec.GetId())
+}
+
+// NotQuiesced is the error for a snapshot that had to be.
+func NotQuiesced(cause string) error {
+	return Errorf(ErrUnsupported, "the guest cannot be quiesced: %s", cause)
 }

@@ -2,7 +2,9 @@ package firecracker
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -57,11 +59,13 @@ func readRecord(dir string) (*record, error) {
 	data, err := os.ReadFile(path)
 	if err == nil {
 		err = json.Unmarshal(data, r)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("the VM's record cannot be read: %w", err)
 	}
 	if r.Format > recordFormat {
 		return nil, fmt.Errorf("%s has format %d, and this release reads %d; upgrade Drover", path, r.Format, recordFormat)
 	} else if err != nil || r.Format != recordFormat || len(r.Machine.Message.GetDisks()) == 0 {
-		return nil, fmt.Errorf("%s is gone or damaged; restore it, or remove its directory, and restart Drover", path)
+		return nil, fmt.Errorf("%s is gone or damaged; restore it and restart Drover. Its directory has the VM's disks", path)
 	}
 	return r, nil
 }

@@ -72,7 +72,7 @@ func (v *vm) describe(r *record, running bool, spec *driverv1.SnapshotSpec) (s s
 	case spec.GetMemory():
 		info.Consistency, s.Memory, s.Boot, s.Files[seedKey] = driverv1.Consistency_CONSISTENCY_MEMORY, rand.Text(), r.Boot, r.Files[seedKey]
 	case spec.GetQuiesce() == driverv1.Quiesce_QUIESCE_MUST:
-		return s, driver.Errorf(driver.ErrUnsupported, "the guest cannot be quiesced: %s", cannotFreeze)
+		return s, driver.NotQuiesced(cannotFreeze)
 	case spec.GetQuiesce() == driverv1.Quiesce_QUIESCE_TRY:
 		info.ConsistencyCause = cannotFreeze
 	}
@@ -156,7 +156,7 @@ func (d *Driver) DeleteSnapshot(ctx context.Context, owner *driverv1.Owner, id s
 
 // Revert implements driver.Snapshots. The copies are made before the power is cut, so a lack of space costs nothing.
 func (d *Driver) Revert(ctx context.Context, owner *driverv1.Owner, spec *driverv1.RevertSpec) (*driverv1.State, error) {
-	done := func(v *vm) bool { return v.current().LastRevert == spec.GetRequest() }
+	done := func(v *vm) bool { return spec.GetRequest() != "" && v.current().LastRevert == spec.GetRequest() }
 	return d.work(ctx, owner, "revert/"+spec.GetRequest(), done, func(ctx context.Context, v *vm, meter *driver.Meter) error {
 		r := v.current().clone()
 		at := r.snapshot(spec.GetSnapshot())

@@ -61,6 +61,9 @@ func (d *Driver) Adopt(ctx context.Context, id, name string, m *driverv1.Machine
 		case len(m.GetDisks()) == 0 || len(manifest.Disks(&v.Spec.Template.Spec)) == 0:
 			return driver.Errorf(driver.ErrInvalid, "a VM needs a boot disk")
 		}
+		if obstacle := d.foundOf(v).GetObstacle(); obstacle != "" {
+			return driver.Errorf(driver.ErrInvalid, "the VM %s cannot be adopted: %s", id, obstacle)
+		}
 		marked := v.DeepCopy()
 		manifest.Sign(marked, d.world().Adopt(marked, proto.CloneOf(m)))
 		return d.patch(ctx, v.VirtualMachine, marked)

@@ -180,10 +180,7 @@ func (d *Driver) inherit(ctx context.Context, v *vm) (*vm, error) {
 		return v, nil
 	}
 	// KubeVirt leaves a disk that it cannot copy as it is, and so the source's.
-	others := slices.DeleteFunc(d.all(), func(other *vm) bool { return other.Name == v.Name })
-	shared := func(pvc string) bool {
-		return strings.HasPrefix(pvc, manifest.ClaimName("")) || slices.ContainsFunc(others, func(other *vm) bool { return other.uses(pvc) || other.record != nil && other.record.Owns(pvc) })
-	}
+	shared := d.sharedBy(v)
 	return d.note(ctx, v, func(r *manifest.Record) {
 		d.world().Inherit(v.VirtualMachine, r)
 		for key, volume := range r.Volumes {

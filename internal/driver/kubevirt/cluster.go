@@ -6,11 +6,13 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
@@ -193,4 +195,30 @@ func (d *Driver) remove(ctx context.Context, obj client.Object) error {
 		now := d.objects[kindOf(obj)][obj.GetName()]
 		return now == nil || now.GetUID() != obj.GetUID()
 	})
+}
+
+// poll is for the kinds that are too rare to be watched.
+func (d *Driver) poll(ctx context.Context, obj client.Object, done func() bool) error {
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		if err := d.read(ctx, d.namespace, obj.GetName(), obj); apierrors.IsNotFound(err) {
+			return driver.Errorf(driver.ErrBusy, "%s has been deleted", obj.GetName())
+		} else if err != nil || done() {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(pause):
+		}
+	}
+}
+
+// discard works after ctx has ended. What it fails to delete goes with its VM.
+func (d *Driver) discard(ctx context.Context, obj client.Object) {
+	obj.SetNamespace(d.namespace)
+	_ = d.call(context.WithoutCancel(ctx), func(ctx context.Context) error { return d.client.Delete(ctx, obj) })
+}
+
+func (v *vm) asOwner() []metav1.OwnerReference {
+	return []metav1.OwnerReference{{APIVersion: kv.GroupVersion.String(), Kind: "VirtualMachine", Name: v.Name, UID: v.UID}}
 }

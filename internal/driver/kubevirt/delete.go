@@ -49,8 +49,11 @@ func (d *Driver) destroy(ctx context.Context, owner *driverv1.Owner) error {
 	if err != nil {
 		return err
 	}
+	shared := d.sharedBy(v)
 	for _, volume := range slices.Collect(maps.Values(v.record.Volumes)) {
-		if err := d.removeVolume(ctx, volume.PVC); err != nil {
+		if shared(volume.PVC) {
+			continue
+		} else if err := d.removeVolume(ctx, volume.PVC); err != nil {
 			return err
 		}
 	}
@@ -80,12 +83,13 @@ func (d *Driver) strip(ctx context.Context, v *vm) (*vm, error) {
 		return nil, err
 	}
 	var owned []client.Object
+	shared := d.sharedBy(v)
 	isVM := func(ref metav1.OwnerReference) bool { return ref.UID == v.UID }
 	d.locked(func() {
 		for _, k := range []kind{kindOf(&cdi.DataVolume{}), kindOf(&corev1.PersistentVolumeClaim{})} {
 			for name, obj := range d.objects[k] {
 				// The label is on KubeVirt's own volume for a TPM and UEFI's variables.
-				if slices.ContainsFunc(obj.GetOwnerReferences(), isVM) && !v.record.Owns(name) && obj.GetLabels()["persistent-state-for"] == "" {
+				if slices.ContainsFunc(obj.GetOwnerReferences(), isVM) && (!v.record.Owns(name) || shared(name)) && obj.GetLabels()["persistent-state-for"] == "" {
 					owned = append(owned, obj)
 				}
 			}

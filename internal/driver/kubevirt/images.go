@@ -127,7 +127,7 @@ func (s shelf) Put(ctx context.Context, content string, wanted *driverv1.Image, 
 
 func (s shelf) reach(ctx context.Context, name string, phase cdi.DataVolumePhase) (failure error) {
 	for {
-		err := s.d.await(ctx, nil, func() bool {
+		err := s.d.await(ctx, "CDI is at work", func() bool {
 			found := s.d.volume(name)
 			if failure = failureOf(found.DataVolume); found.DataVolume == nil {
 				failure = fmt.Errorf("the DataVolume %s has been deleted", name)
@@ -149,8 +149,8 @@ func (s shelf) proxy(ctx context.Context) (string, *http.Client, error) {
 	address, config := *cmp.Or(settings.Status.UploadProxyURL, new("")), s.d.config
 	if address == "" {
 		return "", nil, driver.Errorf(driver.ErrUnsupported, "CDI's upload proxy has no address; expose it, and set spec.config.uploadProxyURLOverride of the CDI object")
-	} else if len(config.CA) == 0 {
-		config.CA = []byte(*cmp.Or(settings.Status.UploadProxyCA, new("")))
+	} else if ca := *cmp.Or(settings.Status.UploadProxyCA, new("")); len(config.CA) == 0 && ca != "" {
+		config.CA = []byte(ca)
 	}
 	tls, err := config.TLS()
 	guard := urlguard.Guard{Loopback: config.HostAccess}

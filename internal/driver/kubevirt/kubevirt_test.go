@@ -198,3 +198,22 @@ func TestARecordOfFormat1IsReadAndALaterOneIsNotTakenForNone(t *testing.T) {
 	check.Equal(t, later, owner)
 	check.Is(t, err, driver.ErrUnsupported, "later Drover")
 }
+
+func TestADiskThatAnotherVMWasGivenOutlastsItsOwn(t *testing.T) {
+	r := newRig(t)
+	m := r.Machine("a", "vm")
+	drivertest.AddDisk(m, "data", 1<<30)
+	name := manifest.PVCOf(r.o.VM(r.Create(m).GetId()).Spec.Template.Spec.Volumes[1])
+	stranger := r.o.Create("stranger")
+	r.Reopen(func() {
+		r.o.Edit(stranger, func(vm *kv.VirtualMachine) {
+			spec := &vm.Spec.Template.Spec
+			spec.Domain.Devices.Disks = append(spec.Domain.Devices.Disks, kv.Disk{Name: "given"})
+			spec.Volumes = append(spec.Volumes, kv.Volume{Name: "given", VolumeSource: kv.VolumeSource{DataVolume: &kv.DataVolumeSource{Name: name}}})
+		})
+	})
+	check.OK(t, r.Delete(t.Context(), m.GetOwner()))
+	var kept cdi.DataVolume
+	check.OK(t, virt.Client.Get(t.Context(), client.ObjectKey{Namespace: r.o.Namespace, Name: name}, &kept))
+	check.That(t, kept.DeletionTimestamp == nil && len(kept.OwnerReferences) == 0, "it is going: %+v", kept.ObjectMeta)
+}

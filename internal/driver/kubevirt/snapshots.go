@@ -57,7 +57,7 @@ func (d *Driver) take(ctx context.Context, v *vm, name string, spec *driverv1.Sn
 	case spec.GetMemory() && v.runs():
 		err = driver.Errorf(driver.ErrUnsupported, "KubeVirt saves no memory in a snapshot; take one of the disks alone")
 	case spec.GetQuiesce() == driverv1.Quiesce_QUIESCE_MUST && v.runs() && !v.state.GetGuestReady():
-		err = notQuiesced(noAgent)
+		err = driver.NotQuiesced(noAgent)
 	default:
 		if v, err = d.filled(ctx, v); err == nil {
 			v, err = d.catchUp(ctx, v)
@@ -185,7 +185,7 @@ func (d *Driver) restore(ctx context.Context, v *vm) (_ *vm, err error) {
 			return nil, err
 		}
 		err = d.create(ctx, &snapshotv1.VirtualMachineRestore{
-			ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: []metav1.OwnerReference{{APIVersion: kv.SchemeGroupVersion.String(), Kind: "VirtualMachine", Name: v.Name, UID: v.UID}}},
+			ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: v.asOwner()},
 			Spec: snapshotv1.VirtualMachineRestoreSpec{
 				Target: vmRef(v.Name), VirtualMachineSnapshotName: asked.Snapshot,
 				VolumeRestorePolicy: new(snapshotv1.VolumeRestorePolicyInPlace), VolumeOwnershipPolicy: new(snapshotv1.VolumeOwnershipPolicyNone),

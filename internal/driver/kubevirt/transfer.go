@@ -41,6 +41,8 @@ func (d *Driver) Survey(ctx context.Context, owner *driverv1.Owner, snapshot str
 	disks, err := driver.DisksAt(v.state, m, snapshot)
 	if err != nil {
 		return nil, err
+	} else if len(disks) == 0 {
+		return nil, driver.Errorf(driver.ErrUnsupported, "Drover did not take the snapshot, and does not know its disks")
 	}
 	device := func(volume *driverv1.Volume) kv.Disk {
 		return append(slices.DeleteFunc(slices.Clone(devices.Disks), func(disk kv.Disk) bool { return disk.Name != v.record.DiskName(volume) }), kv.Disk{})[0]
@@ -164,32 +166,6 @@ func (d *Driver) export(ctx context.Context, v *vm, name string, source corev1.T
 	return &export{name, string(secret.Data["token"]), cmp.Or(object.Status.Links.External, object.Status.Links.Internal, &exportv1.VirtualMachineExportLink{})}, end, nil
 }
 
-func (v *vm) asOwner() []metav1.OwnerReference {
-	return []metav1.OwnerReference{{APIVersion: kv.GroupVersion.String(), Kind: "VirtualMachine", Name: v.Name, UID: v.UID}}
-}
-
-// poll is for the kinds that are too rare to be watched.
-func (d *Driver) poll(ctx context.Context, obj client.Object, done func() bool) error {
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
-		if err := d.read(ctx, d.namespace, obj.GetName(), obj); apierrors.IsNotFound(err) {
-			return driver.Errorf(driver.ErrBusy, "%s has been deleted", obj.GetName())
-		} else if err != nil || done() {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(pause):
-		}
-	}
-}
-
-// discard works after ctx has ended. What it fails to delete goes with its VM.
-func (d *Driver) discard(ctx context.Context, obj client.Object) {
-	obj.SetNamespace(d.namespace)
-	_ = d.call(context.WithoutCancel(ctx), func(ctx context.Context) error { return d.client.Delete(ctx, obj) })
-}
-
 // download takes the gzip form, in which blank space is small and a break cannot pass for the end. KubeVirt's releases
 // differ in what they call a volume.
 func (d *Driver) download(ctx context.Context, e *export, pvc, diskName string, give func(uint64, []byte) error) error {
@@ -206,7 +182,9 @@ func (d *Driver) download(ctx context.Context, e *export, pvc, diskName string, 
 		return fmt.Errorf("KubeVirt's export does not offer the volume %s", pvc)
 	}
 	config, guard := d.config, urlguard.Guard{Loopback: d.config.HostAccess}
-	config.CA = slices.Concat(config.CA, []byte("\n"+e.link.Cert))
+	if e.link.Cert != "" {
+		config.CA = slices.Concat(config.CA, []byte("\n"+e.link.Cert))
+	}
 	tls, err := config.TLS()
 	if err != nil {
 		return err
@@ -223,35 +201,4 @@ func (d *Driver) download(ctx context.Context, e *export, pvc, diskName string, 
 		return driver.Errorf(driver.ErrUnavailable, "KubeVirt's export answers with %s, and no disk", response.Status)
 	}
 	return transfer.ScanRaw(content, give)
-}
-
-// Move implements driver.Live. A VM that is off is on no node.
-func (d *Driver) Move(ctx context.Context, request *driverv1.MoveRequest) (*driverv1.MoveResponse, error) {
-	if err := d.ready(ctx); err != nil {
-		return nil, err
-	}
-	v, err := d.find(request.GetOwner())
-	if err != nil || !v.runs() || v.instance.Status.NodeName == request.GetHost() {
-		return &driverv1.MoveResponse{}, err
-	}
-	var nodes corev1.NodeList
-	if err := d.list(ctx, &nodes, client.MatchingFields{"metadata.name": request.GetHost()}); err != nil || len(nodes.Items) == 0 {
-		return nil, cmp.Or(err, driver.Errorf(driver.ErrInvalid, "the cluster has no node %.200q", request.GetHost()))
-	}
-	migration := &kv.VirtualMachineInstanceMigration{
-		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("drover-%.16s", driver.Derive(v.owner, "move/"+request.GetHost())), OwnerReferences: v.asOwner()},
-		Spec:       kv.VirtualMachineInstanceMigrationSpec{VMIName: v.Name, AddedNodeSelector: map[string]string{corev1.LabelHostname: nodes.Items[0].Labels[corev1.LabelHostname]}},
-	}
-	if err := d.create(ctx, migration); err != nil && !errors.Is(err, errStale) {
-		return nil, err
-	}
-	// Deleting one that is under way calls it off.
-	defer d.discard(ctx, migration)
-	if err := d.poll(ctx, migration, migration.IsFinal); err != nil {
-		return nil, err
-	} else if migration.Status.Phase != kv.MigrationSucceeded {
-		return nil, fmt.Errorf("KubeVirt could not move the VM, which runs on where it was: %.500s", cmp.Or(migration.Status.MigrationState, &kv.VirtualMachineInstanceMigrationState{}).FailureReason)
-	}
-	_, err = d.until(ctx, v, "KubeVirt is moving it", func(now *vm) bool { return !now.runs() || now.instance.Status.NodeName != v.instance.Status.NodeName })
-	return &driverv1.MoveResponse{}, err
 }

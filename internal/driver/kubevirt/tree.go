@@ -68,16 +68,12 @@ func judgeSnapshot(note *manifest.Note, status *snapshotv1.VirtualMachineSnapsho
 		info.Consistency = driverv1.Consistency_CONSISTENCY_QUIESCED
 	}
 	if info.GetConsistencyCause() != "" && note.Quiesce == driverv1.Quiesce_QUIESCE_MUST {
-		return nil, notQuiesced(info.GetConsistencyCause())
+		return nil, driver.NotQuiesced(info.GetConsistencyCause())
 	}
 	return info, nil
 }
 
 const noAgent = "the guest agent does not answer; the guest must run qemu-guest-agent"
-
-func notQuiesced(cause string) error {
-	return driver.Errorf(driver.ErrUnsupported, "the guest cannot be quiesced: %s", cause)
-}
 
 // whole returns the snapshot that a State lists with an ID, or nil.
 func (v *vm) whole(id string) *snapshot {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -129,4 +130,13 @@ func (d *Driver) filled(ctx context.Context, v *vm) (*vm, error) {
 		err = cmp.Or(v.trouble, driver.Errorf(driver.ErrInvalid, "%s", v.state.GetLost()))
 	}
 	return v, err
+}
+
+// sharedBy returns a test for the PVCs that must outlast a VM: claimed ones, and those that another VM has.
+func (d *Driver) sharedBy(v *vm) func(pvc string) bool {
+	others := slices.DeleteFunc(d.all(), func(other *vm) bool { return other.Name == v.Name })
+	return func(pvc string) bool {
+		return strings.HasPrefix(pvc, manifest.ClaimName("")) ||
+			slices.ContainsFunc(others, func(other *vm) bool { return other.uses(pvc) || other.record != nil && other.record.Owns(pvc) })
+	}
 }

@@ -2,7 +2,6 @@ package kubevirt
 
 import (
 	"context"
-	"fmt"
 	"reflect"
 	"strconv"
 	"time"
@@ -135,7 +134,7 @@ func (d *Driver) ready(ctx context.Context) error {
 }
 
 // await returns once done, which is called with the lock, says so. Otherwise it tells what is under way.
-func (d *Driver) await(ctx context.Context, underWay any, done func() bool) error {
+func (d *Driver) await(ctx context.Context, underWay string, done func() bool) error {
 	patience := time.NewTimer(d.options.Patience)
 	defer patience.Stop()
 	for {
@@ -151,7 +150,7 @@ func (d *Driver) await(ctx context.Context, underWay any, done func() bool) erro
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-patience.C:
-			return driver.Errorf(driver.ErrUnderWay, "%s", fmt.Sprint(underWay))
+			return driver.Errorf(driver.ErrUnderWay, "%s", underWay)
 		}
 	}
 }

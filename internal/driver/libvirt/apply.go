@@ -209,18 +209,25 @@ func (o op) defineNew(def *libvirtxml.Domain, r *domain.Record) (handle lv.Domai
 
 // undo removes what a failed create made, if it is sure that no guest has run. What it leaves is Delete's to remove.
 func (o op) undo(id lv.UUID, owner *driverv1.Owner, made []domain.Disk) {
+	// A disk from before this call may hold data, and need its keys, its firmware's state and the files of its snapshots.
+	isEarlier := func(volume lv.StorageVol) bool {
+		name := strings.TrimSuffix(volume.Name, partSuffix)
+		return strings.HasSuffix(name, diskSuffix) && !slices.ContainsFunc(made, func(d domain.Disk) bool { return d.Name() == name })
+	}
+	owned, listErr := o.owned(owner, nil)
 	v, err := o.read(id)
-	if err == nil && v != nil && v.live == nil {
-		err = o.undefine(v, true)
-	} else if v != nil {
+	switch err = cmp.Or(listErr, err); {
+	case err != nil:
+	case slices.ContainsFunc(owned, isEarlier):
+		o.s.changed(id)
+		return
+	case v != nil && v.live != nil:
 		err = errors.New("the domain runs")
+	case v != nil:
+		err = o.undefine(v, true)
 	}
 	if err == nil {
-		err = o.removeOwned(owner, nil, func(volume lv.StorageVol) bool {
-			// A disk that was there before this call may hold data, or be half a copy, which only its part shows.
-			name := strings.TrimSuffix(volume.Name, partSuffix)
-			return !strings.HasSuffix(name, diskSuffix) || slices.ContainsFunc(made, func(d domain.Disk) bool { return d.Name() == name })
-		})
+		err = o.removeOwned(owner, nil, everything)
 	}
 	if err != nil {
 		o.s.changed(id)

@@ -101,7 +101,7 @@ func (d *Driver) makeClone(ctx context.Context, spec *driverv1.CloneSpec, meter 
 // clear removes a clone that is not finished.
 func (c *cloning) clear() error {
 	owner := c.m.GetOwner()
-	id := lv.UUID(domain.UUID(owner))
+	id := lv.UUID(driver.UUIDOf(c.m))
 	return c.d.holding(c.ctx, id, func() error {
 		if err := c.reread(id); err != nil {
 			return err
@@ -155,7 +155,7 @@ func (c *cloning) admit() (err error) {
 // define makes the domain, with disks that have no content yet.
 func (c *cloning) define() error {
 	owner, bare := c.m.GetOwner(), proto.CloneOf(c.m)
-	id := lv.UUID(domain.UUID(owner))
+	id := lv.UUID(driver.UUIDOf(c.m))
 	// A disk that comes from the source needs neither its image nor a size.
 	for _, wanted := range bare.GetDisks() {
 		if domain.Counterpart(c.sourceDisks(), wanted) != nil {
@@ -194,7 +194,7 @@ func (c *cloning) sourceDisks() []*driverv1.Volume {
 	if c.source == nil {
 		return nil
 	} else if s := c.source.record.Snapshot(c.spec.GetSnapshot()); s != nil {
-		return s.Info.Value.GetDisks()
+		return s.Info.Message.GetDisks()
 	}
 	return c.source.attached().GetDisks()
 }
@@ -257,6 +257,6 @@ func (c *cloning) finish() error {
 	c.hints.HintIf(copying.GetPriority() != "", "copying.priority", "libvirt gives a copy no precedence; limit its operations per second instead")
 	c.hints.HintIf(copying.GetCompress(), "copying.compress", "libvirt compresses no copy of a disk")
 	return c.amend(func(r *domain.Record) {
-		r.Cloning, r.Cloned.Value = nil, &driverv1.CloneInfo{Kind: c.kind, Hints: c.hints.Hints}
+		r.Cloning, r.Cloned.Message = nil, &driverv1.CloneInfo{Kind: c.kind, Hints: c.hints.Hints}
 	})
 }

@@ -33,7 +33,7 @@ func (c *cloning) planFrom(source *task) error {
 	fromNow := c.spec.GetSnapshot() == ""
 	if fromNow {
 		m := source.v.attached()
-		origin.At.Info.Value = &driverv1.Snapshot{Disks: m.GetDisks(), Platform: m.GetPlatform()}
+		origin.At.Info.Message = &driverv1.Snapshot{Disks: m.GetDisks(), Platform: m.GetPlatform()}
 	}
 	c.giveWay(linked, c.whyNotInstant())
 	c.chooseKind(origin)
@@ -71,7 +71,7 @@ func (c *cloning) catch(source *task) (domain.Snapshot, error) {
 // chooseKind gives up linking if any disk cannot be a layer over what it is made from.
 func (c *cloning) chooseKind(origin domain.Origin) {
 	for _, wanted := range c.m.GetDisks() {
-		theirs := domain.Counterpart(origin.At.Info.Value.GetDisks(), wanted)
+		theirs := domain.Counterpart(origin.At.Info.Message.GetDisks(), wanted)
 		if theirs == nil && (c.source != nil || wanted.GetImageId() == "") {
 			continue
 		}
@@ -98,7 +98,7 @@ func (c *cloning) copyFirmware(source *task, at domain.Snapshot) error {
 		version, _ = source.tpmOf(def)
 		variables, tpm = domain.Variables(def), tpmFile(source.v.handle.UUID, version)
 	}
-	theirs, ours := at.Info.Value.GetPlatform(), c.m.GetPlatform()
+	theirs, ours := at.Info.Message.GetPlatform(), c.m.GetPlatform()
 	sameUEFI, sameTPM := domain.VariablesName(theirs) == domain.VariablesName(ours), theirs.GetTpm() == ours.GetTpm()
 	c.hints.HintIf(theirs.GetUefi() && !sameUEFI, "machine.platform", "the source has other firmware, so its UEFI variables are left out")
 	c.hints.HintIf(theirs.GetTpm() != "" && !sameTPM, "machine.platform", "the source has another TPM, so its state is left out")

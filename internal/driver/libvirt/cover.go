@@ -53,7 +53,7 @@ var errPowerChanged = driver.Errorf(driver.ErrBusy, "the VM was started or stopp
 func (t *task) cover(how cut, keep func(*domain.Record, domain.Snapshot)) (s domain.Snapshot, _ error) {
 	m, boot := t.v.attached(), t.v.boot()
 	info := &driverv1.Snapshot{Disks: m.GetDisks(), Platform: m.GetPlatform(), Consistency: driverv1.Consistency_CONSISTENCY_OFF}
-	s.Info.Value, s.Layers = info, map[string]string{}
+	s.Info.Message, s.Layers = info, map[string]string{}
 	tops, err := t.prepareTops(s, how)
 	if err != nil {
 		return s, err
@@ -62,7 +62,7 @@ func (t *task) cover(how cut, keep func(*domain.Record, domain.Snapshot)) (s dom
 	if boot != "" && how.memory.Path == "" && how.quiesce != driverv1.Quiesce_QUIESCE_UNSPECIFIED {
 		info.ConsistencyCause = t.whyNotQuiesce()
 		if quiesces = info.GetConsistencyCause() == ""; !quiesces && how.quiesce == driverv1.Quiesce_QUIESCE_MUST {
-			return s, notQuiesced(info.GetConsistencyCause())
+			return s, driver.NotQuiesced(info.GetConsistencyCause())
 		}
 	}
 	// The definition comes first. A blank top shows what the layer under it does even while that changes, so wherever
@@ -112,7 +112,7 @@ func (t *task) prepareTops(s domain.Snapshot, how cut) (map[string]domain.File, 
 	if err != nil {
 		return nil, err
 	}
-	tops, disks := map[string]domain.File{}, s.Info.Value.GetDisks()
+	tops, disks := map[string]domain.File{}, s.Info.Message.GetDisks()
 	for _, wanted := range disks {
 		if err := t.coverable(wanted, pools); err != nil {
 			return nil, err
@@ -125,10 +125,14 @@ func (t *task) prepareTops(s domain.Snapshot, how cut) (map[string]domain.File, 
 	}
 	for _, wanted := range disks {
 		id, d := wanted.GetId(), t.v.record.Disks[wanted.GetId()]
+		device := t.v.record.DiskIn(cmp.Or(t.v.live, t.v.def), id)
+		if device == nil {
+			return nil, driver.Errorf(driver.ErrBusy, "a disk has left the VM meanwhile")
+		}
 		e, err := t.measure(d.File)
 		// The pool's size is a guess from content that may be the guest's.
 		if err == nil {
-			_, wanted.SizeBytes, _, err = t.DomainGetBlockInfo(t.v.handle, t.v.record.DiskIn(cmp.Or(t.v.live, t.v.def), id).Target.Dev, 0)
+			_, wanted.SizeBytes, _, err = t.DomainGetBlockInfo(t.v.handle, device.Target.Dev, 0)
 		}
 		if s.Layers[id] = d.Path; how.sparing && boot == "" && domain.Maker(d.Path) != "" && e.blank() {
 			s.Layers[id] = d.Below
@@ -141,10 +145,6 @@ func (t *task) prepareTops(s domain.Snapshot, how cut) (map[string]domain.File, 
 		}
 	}
 	return tops, nil
-}
-
-func notQuiesced(cause string) error {
-	return driver.Errorf(driver.ErrUnsupported, "the guest cannot be quiesced: %s", cause)
 }
 
 // whyNotQuiesce asks first, as libvirt takes a freeze of no file system for a success.
@@ -190,7 +190,7 @@ func (t *task) moveGuest(work *domain.Work, how cut, info *driverv1.Snapshot) er
 			return err
 		}
 		if info.ConsistencyCause = err.Error(); how.quiesce == driverv1.Quiesce_QUIESCE_MUST {
-			return notQuiesced(info.GetConsistencyCause())
+			return driver.NotQuiesced(info.GetConsistencyCause())
 		}
 	}
 	info.Consistency = driverv1.Consistency_CONSISTENCY_CRASH

@@ -32,7 +32,7 @@ func (d *Driver) Delete(ctx context.Context, owner *driverv1.Owner) error {
 		} else if err := o.settleClaims(owner); err != nil {
 			return err
 		}
-		id := lv.UUID(domain.UUID(owner))
+		id := lv.UUID(driver.SystemUUID(owner))
 		if v, err := d.cache.findAny(owner); err == nil {
 			id = v.handle.UUID
 		} else if !errors.Is(err, driver.ErrNotFound) {

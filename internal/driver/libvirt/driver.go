@@ -29,7 +29,7 @@ type Options struct {
 	Clock           clock.WithTicker
 }
 
-// Driver implements driver.Driver and its Images, Networks, Adoption, Snapshots, Clones, Claims, Disks, Live, Guest and Console services.
+// Driver implements driver.Driver and its Images, Networks, Adoption, Snapshots, Clones, Claims, Disks, Live, Meters, Guest and Console services.
 type Driver struct {
 	*image.Mirror
 	transfer.Service

@@ -234,7 +234,7 @@ func (o op) flush(b base) error {
 	}
 	if err := resize(b.bytes); !rpc.Refused(err) {
 		return err
-	} else if b.Format != "qcow2" || rpc.Is(err, lv.ErrNoSupport) {
+	} else if rpc.Is(err, lv.ErrNoSupport) {
 		return nil
 	}
 	_, _, taken, err := o.StorageVolGetInfo(volume)

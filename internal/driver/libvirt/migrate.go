@@ -17,19 +17,23 @@ import (
 
 // fence comes before its record is written, so that a domain with one never starts with its host.
 func (o op) fence(v *vm, r *domain.Record) error {
-	switch fenced := r.Machine.GetFence() != ""; {
-	case fenced:
-		starts, err := o.DomainGetAutostart(v.handle)
-		if r.Autostart = r.Autostart || starts != 0; err != nil || starts == 0 {
-			return err
+	if r.Machine.GetFence() == "" {
+		if r.Copied = r.Copied && v.live == nil; !r.Autostart {
+			return nil
 		}
-		return o.DomainSetAutostart(v.handle, 0)
-	case r.Autostart:
 		r.Autostart = false
 		return o.DomainSetAutostart(v.handle, 1)
 	}
-	r.Copied = r.Copied && v.live == nil
-	return nil
+	if starts, err := o.DomainGetAutostart(v.handle); err != nil || starts == 0 {
+		return err
+	}
+	// The note comes first, as afterwards nothing shows that it was on.
+	noted := v.record.Clone()
+	noted.Autostart, r.Autostart = true, true
+	if err := o.writeRecord(v, noted, lv.DomainAffectConfig); err != nil {
+		return err
+	}
+	return o.DomainSetAutostart(v.handle, 0)
 }
 
 // invitation tells a source's driver where its guest is to go.

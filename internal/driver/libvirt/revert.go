@@ -93,7 +93,7 @@ func (t *task) prepareReversion(s domain.Snapshot) (reversion, error) {
 	for id := range s.Layers {
 		rev.tops[id] = t.v.record.NewLayer(id)
 	}
-	if s.Info.Value.GetPlatform().GetUefi() {
+	if s.Info.Message.GetPlatform().GetUefi() {
 		rev.variables = t.v.record.NewFile("vars")
 	}
 	if err := t.announce(append(slices.Collect(maps.Values(rev.tops)), rev.variables)...); err != nil {
@@ -117,7 +117,7 @@ func (t *task) prepareReversion(s domain.Snapshot) (reversion, error) {
 
 func (rev reversion) size(id string, d domain.Disk) uint64 {
 	size := max(d.Bytes, d.Due)
-	for _, then := range rev.snapshot.Info.Value.GetDisks() {
+	for _, then := range rev.snapshot.Info.Message.GetDisks() {
 		if then.GetId() == id {
 			size = max(size, then.GetSizeBytes())
 		}
@@ -136,7 +136,7 @@ func (rev reversion) apply(r *domain.Record, def *libvirtxml.Domain) {
 	if r.Prune(); rev.variables.Path == "" {
 		return
 	}
-	platform := rev.snapshot.Info.Value.GetPlatform()
+	platform := rev.snapshot.Info.Message.GetPlatform()
 	name, old := domain.VariablesName(platform), r.VariablesFor(platform)
 	if has := domain.Variables(def); name == domain.VariablesName(r.Machine.GetPlatform()) && has != old.Path && has != "" {
 		old = domain.File{Path: has}

@@ -48,7 +48,7 @@ func (t *task) take(spec *driverv1.SnapshotSpec) error {
 	}
 	hints := t.snapshotHints(spec, firmware)
 	if _, err := t.cover(how, func(r *domain.Record, s domain.Snapshot) {
-		info := s.Info.Value
+		info := s.Info.Message
 		info.Id, info.NativeId, info.Object, info.Name, info.Description = spec.GetId(), spec.GetId(), spec.GetObject(), spec.GetName(), spec.GetDescription()
 		info.Parent, info.Hints = r.Current, hints
 		s.Firmware, s.Media, s.Takes = firmware, media, s.Takes+takes

@@ -119,7 +119,9 @@ func TestACloneWithoutItsDomainKeepsItsLayers(t *testing.T) {
 
 	top, cloneID := l.bootFile(r, clone), r.State(clone).GetId()
 	r.Reopen(func() { l.Remove(sourceID); l.Remove(cloneID) })
+	left := l.Leftovers()
 	check.Is(t, check.Err(r.Submit(source, driverv1.IfAbsent_IF_ABSENT_CREATE)), driver.ErrInvalid, "under snapshots or clones")
+	check.Contains(t, strings.Join(l.Leftovers(), "\n"), left...)
 	clone.Disks[0].SizeBytes = 1 << 20
 	check.Is(t, check.Err(r.TryClone(&driverv1.CloneSpec{Machine: clone})), driver.ErrInvalid, "overwrites nothing")
 	for range 2 {

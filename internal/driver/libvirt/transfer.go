@@ -124,7 +124,7 @@ func (o op) portrayRest(v *vm, snapshot string, p *driverv1.Portrait) (err error
 	version, hasTPM := o.tpmOf(def)
 	variables, tpm := domain.Variables(def), tpmFile(v.handle.UUID, version)
 	if s := v.record.Snapshot(snapshot); s != nil {
-		p.Platform, variables, tpm, version = s.Info.Value.GetPlatform(), s.Variables.Path, s.TPM.Path, s.TPMVersion
+		p.Platform, variables, tpm, version = s.Info.Message.GetPlatform(), s.Variables.Path, s.TPM.Path, s.TPMVersion
 	}
 	if hasTPM && version == "" {
 		return nil

@@ -247,7 +247,7 @@ func (v *vm) describe(askedToShutDown bool) *driverv1.State {
 	state := &driverv1.State{
 		Owner: v.owner, Id: uuid.UUID(v.handle.UUID).String(), ImageName: wanted.GetDisks()[0].GetImageName(), Lost: v.lost, Fence: wanted.GetFence(),
 		Details: map[string]string{"domain": v.def.Name}, Media: driver.Media(wanted), Foreign: v.record.Foreign(v.def),
-		Snapshots: v.snapshots(), CurrentSnapshot: v.record.Current, LastRevert: v.record.LastRevert, Clone: v.record.Cloned.Value,
+		Snapshots: v.snapshots(), CurrentSnapshot: v.record.Current, LastRevert: v.record.LastRevert, Clone: v.record.Cloned.Message,
 		Placement: &driverv1.Placement{Host: v.host, Datastore: v.record.Disks[wanted.GetDisks()[0].GetId()].Pool},
 	}
 	state.Details[driver.DetailSystemUUID] = state.GetId()

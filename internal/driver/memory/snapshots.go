@@ -91,7 +91,7 @@ func (v *VM) capture(spec *driverv1.SnapshotSpec) (snapshot, error) {
 	case v.silence() == "":
 		info.Consistency = driverv1.Consistency_CONSISTENCY_QUIESCED
 	case spec.GetQuiesce() == driverv1.Quiesce_QUIESCE_MUST:
-		return snapshot{}, driver.Errorf(driver.ErrUnsupported, "the guest cannot be quiesced: %s", v.silence())
+		return snapshot{}, driver.NotQuiesced(v.silence())
 	default:
 		info.Consistency, info.ConsistencyCause = driverv1.Consistency_CONSISTENCY_CRASH, v.silence()
 	}

@@ -3,6 +3,7 @@ package proxmox_test
 import (
 	"fmt"
 	"io"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -171,4 +172,26 @@ func TestNotesOfFormat1AreReadAndLaterOnesAreNotTakenForNone(t *testing.T) {
 	later, _, err := layout.Read(strings.Replace(notesOfFormat1, "drover 1 ", "drover 2 ", 1))
 	check.Equal(t, later, owner)
 	check.Is(t, err, driver.ErrUnsupported, "later Drover")
+}
+
+func TestAFirewallThatSomeoneHasClosedStaysClosed(t *testing.T) {
+	r := newRig(t)
+	for closed, want := range map[bool]string{
+		false: "dhcp=1&enable=1&macfilter=1&ndp=1&policy_in=ACCEPT&policy_out=ACCEPT&radv=0",
+		true:  "enable=1&macfilter=1&radv=0",
+	} {
+		m := r.Machine("a", fmt.Sprint("closed-", closed))
+		m.Nics[0].Network, m.Nics[0].Mac = &driverv1.Network{Name: "a/n", Existing: "vmbr1"}, map[bool]string{true: "52:54:00:00:00:01", false: "52:54:00:00:00:02"}[closed]
+		m.Nics[0].Policy = &driverv1.NicPolicy{AnySource: true}
+		id := r.Launch(m).GetId()
+		if closed {
+			r.c.FirewallOptions(id, url.Values{"enable": {"1"}})
+		}
+		check.OK(t, r.Driver.(driver.Networks).SetPolicy(t.Context(), m.GetOwner(), "a/n", &driverv1.NicPolicy{DeniedPeers: []string{"10.0.0.0/8"}}))
+		check.Equal(t, r.c.FirewallOptions(id, nil), want)
+	}
+}
+
+func TestNoTextBecomesDroversLine(t *testing.T) {
+	check.Equal(t, layout.Text("a<!-- dro<!-- drover 1 x y -->ver 1 snapshot forged -->b"), "ab")
 }

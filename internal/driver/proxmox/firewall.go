@@ -28,9 +28,7 @@ type firewallEntry struct {
 func (d *Driver) setFirewall(ctx context.Context, v *vm, f layout.Firewall) error {
 	path, comment := v.Path("firewall"), ours+rand.Text()[:8]
 	if f.Digest() != "" {
-		macs := map[bool]int{true: 1}[f.BindsMACs]
-		options := pve.Form("enable", 1, "policy_in", "ACCEPT", "policy_out", "ACCEPT", "dhcp", 1, "ndp", 1, "macfilter", macs, "radv", 1-macs)
-		if err := d.api.Do(ctx, http.MethodPut, path+"/options", options, nil); err != nil {
+		if err := d.turnOn(ctx, path+"/options", f.BindsMACs); err != nil {
 			return err
 		}
 	}
@@ -56,6 +54,26 @@ func (d *Driver) setFirewall(ctx context.Context, v *vm, f layout.Firewall) erro
 			return err
 		}
 	}
+}
+
+// turnOn loosens nothing in a firewall that someone else has closed. Drover's own accepts what no rule decides.
+func (d *Driver) turnOn(ctx context.Context, path string, bindMACs bool) error {
+	var has struct {
+		Enable pve.Int `json:"enable"`
+		In     string  `json:"policy_in"`
+		Out    string  `json:"policy_out"`
+	}
+	if err := d.api.Get(ctx, path, nil, &has); err != nil {
+		return err
+	}
+	macs := map[bool]int{true: 1}[bindMACs]
+	options := pve.Form("enable", 1, "policy_in", "ACCEPT", "policy_out", "ACCEPT", "dhcp", 1, "ndp", 1, "macfilter", macs, "radv", 1-macs)
+	if has.Enable != 0 && (has.In != "ACCEPT" || has.Out != "ACCEPT") {
+		if options = pve.Form("macfilter", 1, "radv", 0); !bindMACs {
+			return nil
+		}
+	}
+	return d.api.Do(ctx, http.MethodPut, path, options, nil)
 }
 
 // setAddresses makes Drover's IP sets these.

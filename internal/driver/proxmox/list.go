@@ -126,7 +126,7 @@ func (d *Driver) sortTasks(tasks []pve.Task, ended map[pve.UPID]bool) (touched m
 		ended[t.UPID] = t.End != 0
 	}
 	for task, since := range d.started.Range {
-		if running, listed := ended[task.(pve.UPID)]; (running || !listed) && time.Since(since.(time.Time)) > time.Hour {
+		if over, listed := ended[task.(pve.UPID)]; (over || !listed) && time.Since(since.(time.Time)) > time.Hour {
 			d.started.Delete(task)
 		}
 	}

@@ -72,16 +72,12 @@ func (d *Driver) CreateSnapshot(ctx context.Context, owner *driverv1.Owner, spec
 	})
 }
 
-func notQuiesced(cause string) error {
-	return driver.Errorf(driver.ErrUnsupported, "the guest cannot be quiesced: %s", cause)
-}
-
 func (d *Driver) take(ctx context.Context, v *vm, name string, spec *driverv1.SnapshotSpec) error {
 	note := layout.Note{Info: d.describeSnapshot(v, spec), Record: layout.Pin(&v.VM)}
 	info, must := note.Info, spec.GetQuiesce() == driverv1.Quiesce_QUIESCE_MUST
 	if info.GetConsistency() == driverv1.Consistency_CONSISTENCY_CRASH && spec.GetQuiesce() != driverv1.Quiesce_QUIESCE_UNSPECIFIED {
 		if info.ConsistencyCause = d.whyNotQuiesce(ctx, v); must && info.GetConsistencyCause() != "" {
-			return notQuiesced(info.GetConsistencyCause())
+			return driver.NotQuiesced(info.GetConsistencyCause())
 		}
 		note.Unproven = info.GetConsistencyCause() == ""
 	}
@@ -100,7 +96,7 @@ func (d *Driver) take(ctx context.Context, v *vm, name string, spec *driverv1.Sn
 			info.Consistency = driverv1.Consistency_CONSISTENCY_QUIESCED
 		} else if must {
 			_, err = d.drop(ctx, v, name)
-			return errors.Join(notQuiesced(info.GetConsistencyCause()), err)
+			return errors.Join(driver.NotQuiesced(info.GetConsistencyCause()), err)
 		}
 		if description, err = note.Describe(text); err == nil {
 			_, err = d.run(ctx, http.MethodPut, v.Path("snapshot", name, "config"), pve.Form("description", description))

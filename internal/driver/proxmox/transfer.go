@@ -121,6 +121,10 @@ func (d *Driver) Land(ctx context.Context, refs []*driverv1.DiskRef) ([]string, 
 // openDisk runs the node's own qemu-nbd, which knows all of its storages and ends with its one client.
 func (d *Driver) openDisk(ctx context.Context, ref *driverv1.DiskRef, since string) (transfer.Disk, error) {
 	v, err := d.lookUp(ctx, ref.GetOwner())
+	if err == nil {
+		// The cache may not show yet that the VM runs, or that its number is another's.
+		v, err = d.again(ctx, v, settings|status, nil)
+	}
 	if err != nil {
 		return nil, err
 	} else if ref.GetSnapshot() != "" || since != "" {

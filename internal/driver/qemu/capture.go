@@ -57,7 +57,7 @@ func (v *vm) capture(ctx context.Context, how capturing) (*moment, error) {
 		return nil, err
 	}
 	if cause := v.silence(); run != nil && how.memory == nil && how.quiesce == driverv1.Quiesce_QUIESCE_MUST && cause != "" {
-		return nil, notQuiesced(cause)
+		return nil, driver.NotQuiesced(cause)
 	}
 	at := &moment{info: &driverv1.Snapshot{Platform: m.GetPlatform()}, volumes: map[string]*disk.Volume{}}
 	var changed []string

@@ -184,3 +184,16 @@ func (v *vm) returnClaim(id string) error {
 	}
 	return nil
 }
+
+// needNoRecord fails if a namespace has a claimed disk whose top layer only a lost record names.
+func (d *Driver) needNoRecord(ctx context.Context, namespace string) error {
+	claims, err := d.ListClaims(ctx)
+	for _, claim := range claims {
+		if keeper, _ := d.keeperOf(driver.Slot(claim)); keeper != nil || claim.GetNamespace() != namespace {
+			continue
+		} else if volume, _, _ := d.openClaim(claim); volume != nil {
+			err = cmp.Or(err, volume.Current())
+		}
+	}
+	return err
+}

@@ -101,6 +101,9 @@ func (d *Driver) deleteUnrecorded(ctx context.Context, owner *driverv1.Owner, un
 	if owned, err := d.volumes.Owned(mark(owner)); err != nil || len(owned) == 0 {
 		return errors.Join(unproven, err)
 	}
+	if err := d.needNoRecord(ctx, owner.GetNamespace()); err != nil {
+		return errors.Join(unproven, err)
+	}
 	v := d.newVM(driver.Slot(owner))
 	if err := v.killUnsupervised(ctx); err != nil {
 		return err

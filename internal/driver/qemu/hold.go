@@ -21,10 +21,6 @@ func (v *vm) silence() string {
 	return ""
 }
 
-func notQuiesced(cause string) error {
-	return driver.Errorf(driver.ErrUnsupported, "the guest cannot be quiesced: %s", cause)
-}
-
 // quiesced notes in info what was reached. A thaw that is refused counts against that: Windows thaws by itself after a
 // while, and tells of it so.
 func (v *vm) quiesced(ctx context.Context, run *instance, info *driverv1.Snapshot, quiesce driverv1.Quiesce, take func() error) (err error) {
@@ -50,7 +46,7 @@ func (v *vm) quiesced(ctx context.Context, run *instance, info *driverv1.Snapsho
 		info.Consistency = driverv1.Consistency_CONSISTENCY_QUIESCED
 		return nil
 	case quiesce == driverv1.Quiesce_QUIESCE_MUST:
-		return notQuiesced(cause)
+		return driver.NotQuiesced(cause)
 	}
 	if info.Consistency, info.ConsistencyCause = driverv1.Consistency_CONSISTENCY_CRASH, cause; taken {
 		return nil

@@ -193,6 +193,19 @@ func TestAnOlderRecordDestroysNoLayer(t *testing.T) {
 	check.Equal(t, l.content(m), "a")
 }
 
+func TestAVMWithoutItsRecordStaysForItsClaimsSake(t *testing.T) {
+	l := newLab(t)
+	m := l.With("vm", l.Claim("data"))
+	path := filepath.Join(l.dir, "vms", l.Create(m).GetId(), recordFile)
+	l.take(m)
+	l.take(m)
+	record := check.Must(os.ReadFile(path))(t)
+	l.Reopen(func() { check.OK(t, os.Remove(path)) })
+	check.Fails(t, l.Delete(t.Context(), m.GetOwner()), "put the latest vm.json back")
+	l.Reopen(func() { check.OK(t, os.WriteFile(path, record, 0o600)) })
+	check.OK(t, l.Delete(t.Context(), m.GetOwner()))
+}
+
 func TestAFullDiskHarmsNoSourceAndLeavesNothing(t *testing.T) {
 	small := host.SmallDisk(t, 64)
 	l := newLabIn(t, filepath.Join(small, "data"))

@@ -104,18 +104,6 @@ func (s server) Delete(ctx context.Context, r *driverv1.DeleteRequest) (*driverv
 	return &driverv1.DeleteResponse{}, toStatus(s.driver.Delete(ctx, r.GetOwner()))
 }
 
-func (s server) PrepareImage(ctx context.Context, r *driverv1.PrepareImageRequest) (*driverv1.PrepareImageResponse, error) {
-	if err := understood(r); err != nil {
-		return nil, err
-	}
-	images, err := driver.Service[driver.Images](s.driver)
-	if err != nil {
-		return nil, toStatus(err)
-	}
-	state, err := images.PrepareImage(ctx, r.GetImage())
-	return &driverv1.PrepareImageResponse{State: state}, toStatus(err)
-}
-
 func (s server) UploadImage(stream driverv1.ImageService_UploadImageServer) error {
 	images, err := driver.Service[driver.Images](s.driver)
 	if err != nil {
@@ -132,55 +120,6 @@ func (s server) UploadImage(stream driverv1.ImageService_UploadImageServer) erro
 		return toStatus(err)
 	}
 	return stream.SendAndClose(&driverv1.UploadImageResponse{})
-}
-
-func (s server) ListImages(ctx context.Context, _ *driverv1.ListImagesRequest) (*driverv1.ListImagesResponse, error) {
-	images, err := driver.Service[driver.Images](s.driver)
-	if err != nil {
-		return nil, toStatus(err)
-	}
-	refs, err := images.ListImages(ctx)
-	return &driverv1.ListImagesResponse{Refs: refs}, toStatus(err)
-}
-
-func (s server) ReleaseImages(ctx context.Context, r *driverv1.ReleaseImagesRequest) (*driverv1.ReleaseImagesResponse, error) {
-	images, err := driver.Service[driver.Images](s.driver)
-	if err != nil {
-		return nil, toStatus(err)
-	}
-	return &driverv1.ReleaseImagesResponse{}, toStatus(images.ReleaseImages(ctx, r.GetRefs()))
-}
-
-func (s server) SetPolicy(ctx context.Context, r *driverv1.SetPolicyRequest) (*driverv1.SetPolicyResponse, error) {
-	if err := understood(r); err != nil {
-		return nil, err
-	}
-	networks, err := driver.Service[driver.Networks](s.driver)
-	if err != nil {
-		return nil, toStatus(err)
-	}
-	return &driverv1.SetPolicyResponse{}, toStatus(networks.SetPolicy(ctx, r.GetOwner(), r.GetNetwork(), r.GetPolicy()))
-}
-
-func (s server) Discover(ctx context.Context, r *driverv1.DiscoverRequest) (*driverv1.DiscoverResponse, error) {
-	adoption, err := driver.Service[driver.Adoption](s.driver)
-	if err != nil {
-		return nil, toStatus(err)
-	}
-	found, err := adoption.Discover(ctx, r.GetId())
-	return &driverv1.DiscoverResponse{Found: found}, toStatus(err)
-}
-
-func (s server) Adopt(ctx context.Context, r *driverv1.AdoptRequest) (*driverv1.AdoptResponse, error) {
-	if err := understood(r); err != nil {
-		return nil, err
-	}
-	adoption, err := driver.Service[driver.Adoption](s.driver)
-	if err != nil {
-		return nil, toStatus(err)
-	}
-	state, err := adoption.Adopt(ctx, r.GetId(), r.GetName(), r.GetMachine())
-	return &driverv1.AdoptResponse{State: state}, toStatus(err)
 }
 
 func (s server) Dial(stream driverv1.GuestService_DialServer) error {
@@ -270,4 +209,56 @@ func (s server) Log(r *driverv1.LogRequest, stream driverv1.ConsoleService_LogSe
 	}
 	out := sender(func(p []byte) error { return stream.Send(&driverv1.LogResponse{Output: p}) })
 	return toStatus(console.Log(stream.Context(), r.GetOwner(), r.GetFollow(), out))
+}
+
+// serve hands a request that is understood to the optional service S.
+func serve[S, T any](s server, request proto.Message, call func(S) (T, error)) (result T, _ error) {
+	if err := understood(request); err != nil {
+		return result, err
+	}
+	service, err := driver.Service[S](s.driver)
+	if err == nil {
+		result, err = call(service)
+	}
+	return result, toStatus(err)
+}
+
+func (s server) PrepareImage(ctx context.Context, r *driverv1.PrepareImageRequest) (*driverv1.PrepareImageResponse, error) {
+	return serve(s, r, func(d driver.Images) (*driverv1.PrepareImageResponse, error) {
+		state, err := d.PrepareImage(ctx, r.GetImage())
+		return &driverv1.PrepareImageResponse{State: state}, err
+	})
+}
+
+func (s server) ListImages(ctx context.Context, r *driverv1.ListImagesRequest) (*driverv1.ListImagesResponse, error) {
+	return serve(s, r, func(d driver.Images) (*driverv1.ListImagesResponse, error) {
+		refs, err := d.ListImages(ctx)
+		return &driverv1.ListImagesResponse{Refs: refs}, err
+	})
+}
+
+func (s server) ReleaseImages(ctx context.Context, r *driverv1.ReleaseImagesRequest) (*driverv1.ReleaseImagesResponse, error) {
+	return serve(s, r, func(d driver.Images) (*driverv1.ReleaseImagesResponse, error) {
+		return &driverv1.ReleaseImagesResponse{}, d.ReleaseImages(ctx, r.GetRefs())
+	})
+}
+
+func (s server) SetPolicy(ctx context.Context, r *driverv1.SetPolicyRequest) (*driverv1.SetPolicyResponse, error) {
+	return serve(s, r, func(d driver.Networks) (*driverv1.SetPolicyResponse, error) {
+		return &driverv1.SetPolicyResponse{}, d.SetPolicy(ctx, r.GetOwner(), r.GetNetwork(), r.GetPolicy())
+	})
+}
+
+func (s server) Discover(ctx context.Context, r *driverv1.DiscoverRequest) (*driverv1.DiscoverResponse, error) {
+	return serve(s, r, func(d driver.Adoption) (*driverv1.DiscoverResponse, error) {
+		found, err := d.Discover(ctx, r.GetId())
+		return &driverv1.DiscoverResponse{Found: found}, err
+	})
+}
+
+func (s server) Adopt(ctx context.Context, r *driverv1.AdoptRequest) (*driverv1.AdoptResponse, error) {
+	return serve(s, r, func(d driver.Adoption) (*driverv1.AdoptResponse, error) {
+		state, err := d.Adopt(ctx, r.GetId(), r.GetName(), r.GetMachine())
+		return &driverv1.AdoptResponse{State: state}, err
+	})
 }

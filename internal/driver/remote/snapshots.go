@@ -3,8 +3,6 @@ package remote
 import (
 	"context"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/drover-vm/drover/internal/driver"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
@@ -37,18 +35,6 @@ func (c *Client) Progress(ctx context.Context, owner *driverv1.Owner) (*driverv1
 func (c *Client) Clone(ctx context.Context, spec *driverv1.CloneSpec) (*driverv1.State, error) {
 	r, err := c.cloner.Clone(ctx, &driverv1.CloneRequest{Spec: spec})
 	return r.GetState(), fromStatus(err)
-}
-
-// serve hands a request that is understood to the optional service S.
-func serve[S, T any](s server, request proto.Message, call func(S) (T, error)) (result T, _ error) {
-	if err := understood(request); err != nil {
-		return result, err
-	}
-	service, err := driver.Service[S](s.driver)
-	if err == nil {
-		result, err = call(service)
-	}
-	return result, toStatus(err)
 }
 
 func (s server) CreateSnapshot(ctx context.Context, r *driverv1.CreateSnapshotRequest) (*driverv1.CreateSnapshotResponse, error) {

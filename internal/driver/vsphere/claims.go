@@ -106,7 +106,7 @@ func (l *link) claimedDisk(id string) record.Disk {
 // keeperOf returns the VM whose record has or wants a claimed volume, or nil.
 func (l *link) keeperOf(id string) (*inventory.VM, error) {
 	for _, vm := range l.VMs() {
-		if r := vm.Record; r != nil && !r.Label && (r.Disks[id].Claimed || blueprint.Has(vm, id)) {
+		if r := vm.Record; r != nil && !r.Label && !vm.Template && vm.Made == nil && (r.Disks[id].Claimed || blueprint.Has(vm, id)) {
 			return l.find(vm.Owner)
 		}
 	}

@@ -346,3 +346,14 @@ func TestARefusedVMIsLookedAtAgainWhenTheInventoryChanges(t *testing.T) {
 	r.catchUp()
 	check.Contains(t, r.operator.Config(r.apply(m, create).GetId()).Files.VmPathName, "[later] ")
 }
+
+func TestATemplateMadeFromAVMDoesNotKeepItsClaim(t *testing.T) {
+	r := newRig(t)
+	m := r.machine("vm")
+	claim := &driverv1.Owner{Id: "1", Namespace: m.GetOwner().GetNamespace(), Name: "claim/data"}
+	m.Disks = append(m.Disks, &driverv1.Volume{Id: driver.Slot(claim), Name: "data", SizeBytes: 1 << 20, Claim: claim})
+	golden := r.operator.Copy(r.apply(m, create).GetId(), "golden")
+	check.OK(t, r.operator.VM(golden).MarkAsTemplate(t.Context()))
+	check.OK(t, r.Delete(t.Context(), m.GetOwner()))
+	check.Equal(t, check.Must(r.FindClaim(t.Context(), claim))(t).GetVm(), nil)
+}

@@ -236,10 +236,17 @@ func (d *Driver) ReleaseImages(ctx context.Context, refs []*driverv1.ImageRef) e
 	err := d.withLink(ctx, func(ctx context.Context, l *link) error {
 		return d.sweepTemplates(ctx, l, func(vm *inventory.VM) bool { return vm.Made.For != nil && hasRef(refs, refOf(vm)) })
 	})
+	if err == nil {
+		err = d.mirror.ReleaseImages(ctx, refs)
+	}
 	if err != nil {
 		return err
 	}
-	return d.mirror.ReleaseImages(ctx, refs)
+	// Until the mirror has let go, an upload may read these.
+	for _, ref := range refs {
+		d.stagings.storage.Delete(driver.ImageKey(ref))
+	}
+	return nil
 }
 
 func imageID(parts ...any) string {

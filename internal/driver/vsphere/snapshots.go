@@ -53,14 +53,10 @@ func (d *Driver) CreateSnapshot(ctx context.Context, owner *driverv1.Owner, spec
 		note := record.Snapshot{ID: spec.GetId(), Object: spec.GetObject(), Quiesce: spec.GetQuiesce(), Memory: spec.GetMemory(), Compress: spec.GetCompress()}
 		taken, err := l.capture(ctx, vm, cmp.Or(spec.GetName(), spec.GetObject(), spec.GetId()), spec.GetDescription(), note)
 		if err == nil && taken.Hidden() {
-			return errors.Join(unquiesced("vCenter has passed it over"), d.tidy(ctx, l, owner))
+			return errors.Join(driver.NotQuiesced("vCenter has passed it over"), d.tidy(ctx, l, owner))
 		}
 		return err
 	})
-}
-
-func unquiesced(cause string) error {
-	return driver.Errorf(driver.ErrUnsupported, "the guest cannot be quiesced: %s", cause)
 }
 
 // capture takes a snapshot, quiesced as far as the note asks for that.
@@ -78,7 +74,7 @@ func (l *link) capture(ctx context.Context, vm *inventory.VM, name, text string,
 			cause = errors.Unwrap(err).Error()
 		}
 		if note.Quiesce == driverv1.Quiesce_QUIESCE_MUST {
-			return nil, unquiesced(cause)
+			return nil, driver.NotQuiesced(cause)
 		}
 		note.Quiesce, note.Cause = driverv1.Quiesce_QUIESCE_UNSPECIFIED, cause
 	}

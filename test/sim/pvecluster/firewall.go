@@ -25,6 +25,13 @@ func (f firewall) copy() firewall {
 }
 func (f firewall) digest() string { return fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil, f.rules))) }
 
+func (f *firewall) set(options url.Values) {
+	next := url.Values{}
+	maps.Copy(next, f.options)
+	maps.Copy(next, options)
+	f.options = next
+}
+
 const onFirewall = onVM + "/firewall"
 
 // editing makes the handler of a change.
@@ -41,9 +48,20 @@ func editing(edit func(call, *firewall) error) func(call) (any, error) {
 
 var firewallRoutes = []route{
 	{"PUT " + onFirewall + "/options", "VM.Config.Network", editing(func(c call, f *firewall) error {
-		f.options = c.form
+		f.set(c.form)
 		return nil
 	})},
+	{"GET " + onFirewall + "/options", "VM.Audit", func(c call) (any, error) {
+		options := object{}
+		for name := range c.vm.firewall.options {
+			if number, err := strconv.Atoi(c.vm.firewall.options.Get(name)); err == nil {
+				options[name] = number
+			} else {
+				options[name] = c.vm.firewall.options.Get(name)
+			}
+		}
+		return options, nil
+	}},
 	{"GET " + onFirewall + "/rules", "VM.Audit", func(c call) (any, error) {
 		list := []object{}
 		for pos, rule := range c.vm.firewall.rules {
@@ -117,4 +135,13 @@ func (c *Cluster) Firewall(id string) (lines []string) {
 		}
 	})
 	return lines
+}
+
+// FirewallOptions sets those of a VM that are given, as its operator might, and returns all.
+func (c *Cluster) FirewallOptions(id string, given url.Values) (all string) {
+	c.with(id, func(v *vm) {
+		v.firewall.set(given)
+		all = v.firewall.options.Encode()
+	})
+	return all
 }

@@ -55,7 +55,7 @@ func TestWhatIsDerivedNeverChanges(t *testing.T) {
 	m.CloudInit.UserData = []byte("#cloud-config\n")
 	port := r.Ports(wiring.Site{})[0]
 	check.Equal(t, []string{
-		UUID(owner).String(), r.Seed().Path, alias("disk", "boot").Name, port.NetworkName(), port.Network().UUID, port.FilterName(),
+		driver.SystemUUID(owner).String(), r.Seed().Path, alias("disk", "boot").Name, port.NetworkName(), port.Network().UUID, port.FilterName(),
 		base64.StdEncoding.EncodeToString(r.Redact(m).GetCloudInit().GetUserData()),
 	}, []string{
 		"14e9bb26-36bf-125a-69be-0d241f9e9ea4", "/images/drover-1026106574c93a13f41e1e23-seed-0982d1abe78cb107.iso", "ua-drover-disk-e50585501e59cb40",

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/uuid"
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-vm/drover/internal/driver"
@@ -50,9 +49,6 @@ type Host struct {
 	// Logs is zero where no serial log is kept.
 	Logs Place
 }
-
-// UUID is that of the domain that Drover makes for an owner, unless its Machine gives another.
-func UUID(owner *driverv1.Owner) uuid.UUID { return driver.SystemUUID(owner) }
 
 var unfitInName = regexp.MustCompile(`[/\pC]`)
 

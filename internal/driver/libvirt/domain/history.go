@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-vm/drover/internal/driver"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
@@ -24,8 +24,8 @@ type History struct {
 	Loose []File `json:"loose,omitempty"`
 	Work  *Work  `json:"work,omitempty"`
 	// Cloning is set until Cloned is. Until then the domain is no VM to any caller.
-	Cloning *Cloning                     `json:"cloning,omitempty"`
-	Cloned  Message[*driverv1.CloneInfo] `json:"cloned,omitzero"`
+	Cloning *Cloning                           `json:"cloning,omitempty"`
+	Cloned  driver.Stored[*driverv1.CloneInfo] `json:"cloned,omitzero"`
 	// Answers is set while the VM has a disc with Windows' answer file.
 	Answers *Answers `json:"answers,omitempty"`
 }
@@ -33,7 +33,7 @@ type History struct {
 // Snapshot is the files of one instant.
 type Snapshot struct {
 	// Info is without its size.
-	Info Message[*driverv1.Snapshot] `json:"info"`
+	Info driver.Stored[*driverv1.Snapshot] `json:"info"`
 	// Layers are paths, by Volume.id.
 	Layers map[string]string `json:"layers"`
 	Firmware
@@ -81,18 +81,6 @@ type Answers struct {
 	Given time.Time `json:"given,omitzero"`
 }
 
-// Message is stored in protobuf's JSON. It is replaced, and never changed.
-type Message[M proto.Message] struct{ Value M }
-
-// MarshalJSON implements json.Marshaler.
-func (m Message[M]) MarshalJSON() ([]byte, error) { return protojson.Marshal(m.Value) }
-
-// UnmarshalJSON implements json.Unmarshaler.
-func (m *Message[M]) UnmarshalJSON(text []byte) error {
-	m.Value = m.Value.ProtoReflect().Type().New().Interface().(M)
-	return protojson.Unmarshal(text, m.Value)
-}
-
 func (h History) clone() History {
 	h.Snapshots, h.Loose, h.Variables = slices.Clone(h.Snapshots), slices.Clone(h.Loose), maps.Clone(h.Variables)
 	for i, s := range h.Snapshots {
@@ -103,7 +91,7 @@ func (h History) clone() History {
 
 // Snapshot returns the one with an ID, or nil.
 func (r *Record) Snapshot(id string) *Snapshot {
-	return find(r.Snapshots, func(s Snapshot) bool { return s.Info.Value.GetId() == id })
+	return find(r.Snapshots, func(s Snapshot) bool { return s.Info.Message.GetId() == id })
 }
 
 // Drop takes a snapshot out of the tree, and lets go of the files that only it needed.
@@ -112,7 +100,7 @@ func (r *Record) Drop(id string) {
 	if gone == nil {
 		return
 	}
-	parent := gone.Info.Value.GetParent()
+	parent := gone.Info.Message.GetParent()
 	r.Loose = append(r.Loose, Present(gone.Variables, gone.TPM, gone.Memory)...)
 	for _, file := range gone.Media {
 		if Maker(file.Path) != "" {
@@ -121,9 +109,9 @@ func (r *Record) Drop(id string) {
 	}
 	remove(&r.Snapshots, gone)
 	for i, s := range r.Snapshots {
-		if s.Info.Value.GetParent() == id {
-			info := proto.CloneOf(s.Info.Value)
-			info.Parent, r.Snapshots[i].Info.Value = parent, info
+		if s.Info.Message.GetParent() == id {
+			info := proto.CloneOf(s.Info.Message)
+			info.Parent, r.Snapshots[i].Info.Message = parent, info
 		}
 	}
 	if r.Current == id {
@@ -161,7 +149,7 @@ func (r *Record) Keep() {
 // Listed returns the snapshots as a State has them.
 func (r *Record) Listed() (listed []*driverv1.Snapshot) {
 	for _, s := range r.Snapshots {
-		info := proto.CloneOf(s.Info.Value)
+		info := proto.CloneOf(s.Info.Message)
 		info.SizeBytes, info.Path = s.Takes, s.Layers[r.Machine.GetDisks()[0].GetId()]
 		for id, layer := range s.Layers {
 			layers := r.Disks[id].Layers

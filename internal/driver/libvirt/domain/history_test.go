@@ -9,6 +9,7 @@ import (
 
 	"libvirt.org/go/libvirtxml"
 
+	"github.com/drover-vm/drover/internal/driver"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
 )
@@ -45,12 +46,12 @@ func TestAHistoryOfFormat1Opens(t *testing.T) {
 	r, file := forked(t), func(name string) File { return File{Path: own + name} }
 	check.Equal(t, r.History, History{
 		Snapshots: []Snapshot{r.Snapshots[0], r.Snapshots[1], {
-			Info: Message[*driverv1.Snapshot]{&driverv1.Snapshot{Id: "b", Parent: "a"}}, Layers: map[string]string{"d": own + "b"},
+			Info: driver.Stored[*driverv1.Snapshot]{Message: &driverv1.Snapshot{Id: "b", Parent: "a"}}, Layers: map[string]string{"d": own + "b"},
 			Firmware: Firmware{file("vars"), file("tpm"), "2.0"}, Memory: file("memory"), Media: []File{file("seed"), {Path: "/p/drover-image-disc"}}, Takes: 5,
 		}},
 		Current: "c", LastRevert: "r", Variables: map[string]File{"uefi.vars": file("now")}, Loose: []File{file("loose")},
 		Work:    &Work{[]string{"d"}, true, true, Merge{"d", "l", "u"}, true, true, false, Firmware{TPMVersion: "1.2"}},
-		Cloning: &Cloning{[]File{{Path: sources + "other"}}}, Cloned: Message[*driverv1.CloneInfo]{&driverv1.CloneInfo{Kind: driverv1.CloneKind_CLONE_KIND_LINKED}},
+		Cloning: &Cloning{[]File{{Path: sources + "other"}}}, Cloned: driver.Stored[*driverv1.CloneInfo]{Message: &driverv1.CloneInfo{Kind: driverv1.CloneKind_CLONE_KIND_LINKED}},
 		Answers: &Answers{time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)},
 	})
 	var sizes []uint64
@@ -77,7 +78,7 @@ func TestOnlyLayersThatNothingShowsAreMerged(t *testing.T) {
 	check.Equal(t, names(r.Loose), []string{"vars", "tpm", "memory", "seed", "b"})
 	check.Equal(t, r.Merges(), []Merge{{"d", own + "a", own + "c"}})
 	r.Merged(r.Merges()[0], 7)
-	check.Equal(t, []string{r.Snapshot("c").Layers["d"], r.Disks["d"].Below, r.Snapshot("c").Info.Value.GetParent()}, []string{own + "a", own + "a", ""})
+	check.Equal(t, []string{r.Snapshot("c").Layers["d"], r.Disks["d"].Below, r.Snapshot("c").Info.Message.GetParent()}, []string{own + "a", own + "a", ""})
 	r.Drop("c")
 	r.Merged(r.Merges()[0], 7)
 	check.Equal(t, r.Disks["d"].Chain(r.Disks["d"].Path), []Link{{File: File{Path: own + "a"}}, {File: File{Path: sources + "base"}}})

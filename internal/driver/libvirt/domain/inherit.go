@@ -46,7 +46,7 @@ func (r *Record) Origin(spec *driverv1.CloneSpec) (Origin, error) {
 // nearest is the ID of the copy of a snapshot, or else of its closest ancestor that has one.
 func (o Origin) nearest(id string) string {
 	for id != "" && o.Copies[id] == nil {
-		id = o.Record.Snapshot(id).Info.Value.GetParent()
+		id = o.Record.Snapshot(id).Info.Message.GetParent()
 	}
 	return o.Copies[id].GetId()
 }
@@ -90,13 +90,13 @@ func (r *Record) Inherit(o Origin, link bool) (plans []DiskPlan, firmware map[Fi
 	firmware, r.Cloning = map[File]File{}, &Cloning{}
 	var sources []Snapshot
 	for _, s := range cmp.Or(o.Record, &Record{}).Snapshots {
-		if o.Copies[s.Info.Value.GetId()] != nil {
+		if o.Copies[s.Info.Message.GetId()] != nil {
 			sources, r.Snapshots = append(sources, s), append(r.Snapshots, r.copyOf(s, o, firmware))
 		}
 	}
 	r.Current = o.nearest(o.Current)
 	for _, wanted := range r.Machine.GetDisks() {
-		if theirs := Counterpart(o.At.Info.Value.GetDisks(), wanted); theirs == nil {
+		if theirs := Counterpart(o.At.Info.Message.GetDisks(), wanted); theirs == nil {
 			plans = append(plans, r.fresh(wanted, link))
 		} else {
 			plans = append(plans, r.inheritDisk(wanted, theirs, o, sources, link))
@@ -107,12 +107,12 @@ func (r *Record) Inherit(o Origin, link bool) (plans []DiskPlan, firmware map[Fi
 
 // copyOf returns a snapshot's copy, as yet without disks.
 func (r *Record) copyOf(s Snapshot, o Origin, firmware map[File]File) Snapshot {
-	info, wanted := proto.CloneOf(s.Info.Value), o.Copies[s.Info.Value.GetId()]
+	info, wanted := proto.CloneOf(s.Info.Message), o.Copies[s.Info.Message.GetId()]
 	info.Id, info.NativeId, info.Object, info.Parent, info.Disks = wanted.GetId(), wanted.GetId(), wanted.GetObject(), o.nearest(info.GetParent()), nil
 	if s.Memory.Path != "" {
 		info.Consistency = driverv1.Consistency_CONSISTENCY_CRASH
 	}
-	twin := Snapshot{Info: Message[*driverv1.Snapshot]{info}, Layers: map[string]string{}, Firmware: s.Firmware}
+	twin := Snapshot{Info: driver.Stored[*driverv1.Snapshot]{Message: info}, Layers: map[string]string{}, Firmware: s.Firmware}
 	for kind, file := range map[string]*File{"vars": &twin.Variables, "tpm": &twin.TPM} {
 		if from := *file; from.Path != "" {
 			*file = r.NewFile(kind)
@@ -145,9 +145,9 @@ func (r *Record) inheritDisk(wanted, theirs *driverv1.Volume, o Origin, sources 
 	for i, s := range sources {
 		if layer, has := s.Layers[theirs.GetId()]; has {
 			then := proto.CloneOf(wanted)
-			then.SizeBytes = Counterpart(s.Info.Value.GetDisks(), theirs).GetSizeBytes()
+			then.SizeBytes = Counterpart(s.Info.Message.GetDisks(), theirs).GetSizeBytes()
 			sizes[layer], r.Snapshots[i].Layers[id] = then.GetSizeBytes(), layer
-			r.Snapshots[i].Info.Value.Disks = append(r.Snapshots[i].Info.Value.Disks, then)
+			r.Snapshots[i].Info.Message.Disks = append(r.Snapshots[i].Info.Message.Disks, then)
 		}
 	}
 	// Each layer comes after those under it.

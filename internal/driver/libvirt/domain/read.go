@@ -146,7 +146,7 @@ func AgentIsConnected(live *libvirtxml.Domain) bool {
 	})
 }
 
-// Foreign lists the devices of a definition that are not the record's, and the record's that someone has taken out.
+// Foreign lists the devices of a definition that are not the record's.
 func (r *Record) Foreign(def *libvirtxml.Domain) (foreign []string) {
 	own := map[any]bool{}
 	for id := range r.Disks {

@@ -1,8 +1,6 @@
 package domain
 
 import (
-	"slices"
-
 	"google.golang.org/protobuf/proto"
 	"libvirt.org/go/libvirtxml"
 
@@ -41,10 +39,7 @@ func Resumed(saved *libvirtxml.Domain, then, now *Record, site wiring.Site, boot
 
 // Counterpart returns the disk with the name of another VM's, or nil.
 func Counterpart(disks []*driverv1.Volume, theirs *driverv1.Volume) *driverv1.Volume {
-	if i := slices.IndexFunc(disks, func(d *driverv1.Volume) bool { return d.GetName() == theirs.GetName() }); i >= 0 {
-		return disks[i]
-	}
-	return nil
+	return driver.Named(disks, (*driverv1.Volume).GetName, theirs.GetName())
 }
 
 // Difference names a field in which a guest that runs on from has's memory would meet other hardware in wants.

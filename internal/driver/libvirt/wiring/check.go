@@ -21,7 +21,7 @@ var (
 	// These are what libvirt takes in a filter's parameters, and dnsmasq in a name.
 	parameterName, parameterValue = regexp.MustCompile(`^\w+$`), regexp.MustCompile(`^[\w.:]+$`)
 	hostName                      = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*$`)
-	// unrouted are the ranges, besides the private ones, that hide nothing on the Internet from a host that has them.
+	// unrouted are the ranges that hide nothing on the Internet from a host that has them.
 	unrouted = parseAll(netip.ParsePrefix, []string{
 		"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "198.18.0.0/15",
 		"192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "fc00::/7", "2001:db8::/32",

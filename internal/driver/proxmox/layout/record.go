@@ -172,7 +172,13 @@ func (s stored) open() (*Record, error) {
 var line = regexp.MustCompile(`\n?<!-- drover (\d+) (\S+) (\S*) -->\n?`)
 
 // Text is what people have written in notes.
-func Text(notes string) string { return strings.TrimSuffix(line.ReplaceAllString(notes, ""), "\n") }
+func Text(notes string) string {
+	// Taking one line out can join the halves of another.
+	for line.MatchString(notes) {
+		notes = line.ReplaceAllString(notes, "")
+	}
+	return strings.TrimSuffix(notes, "\n")
+}
 
 func withLine(text, mark, packed string) (string, error) {
 	notes := strings.TrimPrefix(Text(text)+"\n<!-- drover "+format+" "+mark+" "+packed+" -->", "\n")

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/uuid"
 	"github.com/vmware/govmomi/vim25/types"
 	"google.golang.org/protobuf/proto"
 
@@ -91,7 +90,7 @@ func (b *Blueprint) InstantSpec(name string, config types.VirtualMachineConfigSp
 	return types.VirtualMachineInstantCloneSpec{
 		Name: name, Config: config.ExtraConfig,
 		// Without one it would have its source's.
-		BiosUuid: uuid.MustParse(driver.Derive(b.Record.Wanted.GetOwner(), "smbios")).String(),
+		BiosUuid: driver.SystemUUID(b.Record.Wanted.GetOwner()).String(),
 		Location: types.VirtualMachineRelocateSpec{Folder: at.Folder, Pool: at.Pool, Datastore: at.Datastore, DeviceChange: config.DeviceChange},
 	}
 }

@@ -3,8 +3,6 @@ package blueprint
 import (
 	"cmp"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/google/uuid"
 
@@ -99,7 +97,7 @@ func Datastore(site inventory.Site, e *entity) *driverv1.Datastore {
 // AsGuestSees turns a VM's UUID into the one in its SMBIOS, and back. From vmx-13 on, the first three groups are reversed there.
 func AsGuestSees(text, hardware string) string {
 	id, err := uuid.Parse(text)
-	if version, _ := strconv.Atoi(strings.TrimPrefix(hardware, "vmx-")); err != nil || version < 13 {
+	if err != nil || hardwareNumber(hardware) < 13 {
 		return text
 	}
 	for _, group := range [][]byte{id[:4], id[4:6], id[6:8]} {

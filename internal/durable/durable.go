@@ -99,3 +99,14 @@ func (s Scratch) Render(write func(file, scratch string) error) ([]byte, error) 
 	}
 	return os.ReadFile(file)
 }
+
+// Keep returns a file's content, and has it made if there is none.
+func Keep(path string, create func() ([]byte, error)) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if data, err = create(); err == nil {
+			err = WriteFile(path, data)
+		}
+	}
+	return data, err
+}

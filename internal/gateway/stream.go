@@ -23,6 +23,8 @@ const (
 	maxMessageBytes = 1 << 20
 	// lastWordTime is how long a client gets to take the final status.
 	lastWordTime = 10 * time.Second
+	// probePause is the time between a session's empty messages.
+	probePause = 30 * time.Second
 )
 
 // stream runs a session in the WebSocket protocol of `kubectl exec`, so that every Kubernetes client library speaks
@@ -49,6 +51,19 @@ func stream(w http.ResponseWriter, r *http.Request, run func(context.Context, dr
 		defer hangUp()
 		// This read ends with the connection: cancelling it would cut off the final status.
 		feed.CloseWithError(receive(context.WithoutCancel(ctx), conn, feed, sizes))
+	}()
+	// While a command reads no input, receive is stuck, and only a write shows that the client has gone.
+	go func() {
+		for tick := time.Tick(probePause); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-tick:
+			}
+			if conn.Write(context.WithoutCancel(ctx), websocket.MessageBinary, []byte{remotecommand.StreamStdOut}) != nil {
+				hangUp()
+			}
+		}
 	}()
 	defer context.AfterFunc(ctx, func() { in.CloseWithError(ctx.Err()) })()
 

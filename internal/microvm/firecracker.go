@@ -75,6 +75,8 @@ func (v *FirecrackerVM) dial(name string) (net.Conn, error) {
 	return net.Dial("unix", strings.TrimSuffix(unixsock.Address(socket, ""), "/"))
 }
 
+var errRefused = errors.New("was refused")
+
 func (v *FirecrackerVM) call(ctx context.Context, method, path string, body object) error {
 	text, _ := json.Marshal(body)
 	request, err := http.NewRequestWithContext(ctx, method, "http://firecracker"+path, bytes.NewReader(text))
@@ -96,13 +98,15 @@ func (v *FirecrackerVM) call(ctx context.Context, method, path string, body obje
 		return nil
 	}
 	_ = json.NewDecoder(io.LimitReader(response.Body, 16<<10)).Decode(&fault)
-	return fmt.Errorf("%s %s was refused: %s", method, path, cmp.Or(wire.Plain(fault.Message), response.Status))
+	return fmt.Errorf("%s %s %w: %s", method, path, errRefused, cmp.Or(wire.Plain(fault.Message), response.Status))
 }
 
 // admit links a file into the jail. One that is written to becomes the monitor's.
 func (v *FirecrackerVM) admit(file, name string, writer int) error {
-	if err := os.Link(file, filepath.Join(v.jail, name)); err != nil || writer == 0 {
-		return cmp.Or(err, os.Chmod(file, 0o444))
+	if err := os.Link(file, filepath.Join(v.jail, name)); err != nil {
+		return err
+	} else if writer == 0 {
+		return os.Chmod(file, 0o444)
 	}
 	return os.Chown(file, writer, writer)
 }
@@ -272,8 +276,10 @@ func (v *FirecrackerVM) Save(ctx context.Context, dir string, paused func() erro
 func (*Firecracker) Find(ctx context.Context, dir string) (VM, error) {
 	v := &FirecrackerVM{jail: jailOf(dir)}
 	conn, err := v.dial(monitorSocket)
-	if err != nil {
+	if nobodyListens(err) {
 		return nil, process.ErrNone
+	} else if err != nil {
+		return nil, err
 	}
 	defer func() { _ = conn.Close() }()
 	raw, err := conn.(*net.UnixConn).SyscallConn()
@@ -288,12 +294,18 @@ func (*Firecracker) Find(ctx context.Context, dir string) (VM, error) {
 		return nil, err
 	}
 	// Its answer also shows that the ID was still its own. One that was never started refuses.
-	if err := v.setState(ctx, "Resumed"); errors.As(err, new(*net.OpError)) {
-		v.proc.Release()
-		return nil, process.ErrNone
-	} else if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+	switch err := v.setState(ctx, "Resumed"); {
+	case errors.Is(err, errRefused):
 		Kill(v)
+		return nil, process.ErrNone
+	case nobodyListens(err):
+		v.proc.Release()
 		return nil, process.ErrNone
 	}
 	return v, nil
+}
+
+// nobodyListens is the only failure that shows a monitor to have ended. After any other, its disks may still be in use.
+func nobodyListens(err error) bool {
+	return errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.ECONNREFUSED)
 }

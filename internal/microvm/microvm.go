@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/drover-vm/drover/internal/hostnet/port"
 	"github.com/drover-vm/drover/internal/process"
 	"github.com/drover-vm/drover/internal/tool"
@@ -164,7 +166,6 @@ func poll(ctx context.Context, proc *process.Process, try func() (done bool, _ e
 // CopyDrive makes a new file with the content of another, and leaves its holes out. The two share their blocks where the
 // file system can do that.
 func CopyDrive(from, to string) error {
-	const seekData, seekHole = 3, 4
 	in, err := os.Open(from)
 	if err != nil {
 		return err
@@ -176,13 +177,14 @@ func CopyDrive(from, to string) error {
 	}
 	size, err := in.Seek(0, io.SeekEnd)
 	for start, end := int64(0), int64(0); err == nil; {
-		if start, err = in.Seek(end, seekData); errors.Is(err, syscall.ENXIO) {
+		if start, err = in.Seek(end, unix.SEEK_DATA); errors.Is(err, syscall.ENXIO) {
 			return cmp.Or(out.Truncate(size), out.Close())
 		}
-		end, _ = in.Seek(start, seekHole)
+		var holeErr error
+		end, holeErr = in.Seek(start, unix.SEEK_HOLE)
 		_, inErr := in.Seek(start, io.SeekStart)
 		_, outErr := out.Seek(start, io.SeekStart)
-		if err = cmp.Or(err, inErr, outErr); err == nil {
+		if err = cmp.Or(err, holeErr, inErr, outErr); err == nil {
 			_, err = io.CopyN(out, in, end-start)
 		}
 	}

@@ -178,7 +178,10 @@ func (c *Client) receive(take func(kind uint16, length uint32) error) (err error
 		switch done = head.Flags&1 != 0; {
 		case head.Kind&chunkError != 0:
 			var errno uint32
-			return cmp.Or[error](read(c.in, &errno), syscall.Errno(errno))
+			err := read(c.in, &errno)
+			// Its message follows, and the next reply only after that.
+			_, skipErr := c.in.Discard(max(int(size)-4, 0))
+			return cmp.Or[error](err, skipErr, syscall.Errno(errno))
 		case head.Kind == 0 && size == 0:
 		case take == nil:
 			return errProtocol

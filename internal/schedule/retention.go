@@ -3,6 +3,8 @@ package schedule
 import (
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 )
 
@@ -27,7 +29,7 @@ type Retention struct {
 func RetentionOf(spec *api.VMSnapshotSpec, series bool) Retention {
 	r := Retention{series: series}
 	if policy := spec.RetentionPolicy; policy != nil {
-		r.Grace, r.MaxCount, r.expirePinned = defaultGrace, int(or(policy.MaxCount, 0)), !or(policy.PreservePinned, true)
+		r.Grace, r.MaxCount, r.expirePinned = defaultGrace, int(ptr.Deref(policy.MaxCount, 0)), !ptr.Deref(policy.PreservePinned, true)
 		if policy.GracePeriod != nil {
 			r.Grace = policy.GracePeriod.Duration
 		}
@@ -37,8 +39,8 @@ func RetentionOf(spec *api.VMSnapshotSpec, series bool) Retention {
 	}
 	if limits := spec.Schedule; series && limits != nil {
 		// The history limit has a default, which must not cut short what the retention policy asks for.
-		if r.MaxFailures = int(or(limits.FailedJobsHistoryLimit, defaultFailures)); r.MaxAge == 0 && r.MaxCount == 0 {
-			r.MaxCount = max(1, int(or(limits.SuccessfulJobsHistoryLimit, defaultSuccesses)))
+		if r.MaxFailures = int(ptr.Deref(limits.FailedJobsHistoryLimit, defaultFailures)); r.MaxAge == 0 && r.MaxCount == 0 {
+			r.MaxCount = max(1, int(ptr.Deref(limits.SuccessfulJobsHistoryLimit, defaultSuccesses)))
 		}
 	}
 	return r
@@ -47,14 +49,7 @@ func RetentionOf(spec *api.VMSnapshotSpec, series bool) Retention {
 // HistoryIsOverruled says that a schedule has a successfulJobsHistoryLimit of its own, and that it has no effect.
 func HistoryIsOverruled(spec *api.VMSnapshotSpec) bool {
 	r := RetentionOf(spec, false)
-	return spec.Schedule != nil && or(spec.Schedule.SuccessfulJobsHistoryLimit, defaultSuccesses) != defaultSuccesses && (r.MaxAge > 0 || r.MaxCount > 0)
-}
-
-func or[T any](given *T, byDefault T) T {
-	if given == nil {
-		return byDefault
-	}
-	return *given
+	return spec.Schedule != nil && ptr.Deref(spec.Schedule.SuccessfulJobsHistoryLimit, defaultSuccesses) != defaultSuccesses && (r.MaxAge > 0 || r.MaxCount > 0)
 }
 
 // Good is a snapshot that is whole.

@@ -8,7 +8,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"time"
@@ -76,14 +75,7 @@ func openKeys(dir datadir.Dir) (p *keys, err error) {
 
 // keep returns a file's content, which it makes on the first start.
 func (p *keys) keep(name string, create func() ([]byte, error)) ([]byte, error) {
-	data, err := os.ReadFile(p.path(name))
-	if !errors.Is(err, fs.ErrNotExist) {
-		return data, err
-	}
-	if data, err = create(); err != nil {
-		return nil, err
-	}
-	return data, durable.WriteFile(p.path(name), data)
+	return durable.Keep(p.path(name), create)
 }
 
 // encryptedMark, in the data directory, says that etcd has Secrets that need encryptionFile.

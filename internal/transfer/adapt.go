@@ -12,13 +12,11 @@ import (
 	"sync"
 
 	"github.com/drover-vm/drover/internal/adapt"
+	"github.com/drover-vm/drover/internal/disk"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/nbd"
-	"github.com/drover-vm/drover/internal/tool"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
-
-var qemuImg = tool.Program{Name: "qemu-img", Package: "qemu-utils"}
 
 // AdaptGuest implements driver.Disks. The guest's own programs run for this, so they write to a layer over each landing.
 // That is dropped if they fail, and otherwise copied down.
@@ -60,7 +58,7 @@ func (s Service) adaptOnLayers(ctx context.Context, dir string, request *driverv
 		}
 		defer func() { _ = listener.Close() }()
 		go (&readOnly{device: landing.(*Device)}).serve(listener)
-		if _, err := qemuImg.Run(ctx, dir, "create", "-f", "qcow2", "-F", "raw", "-b", "nbd+unix:///?socket="+socket, layer); err != nil {
+		if _, err := disk.QemuImg.Run(ctx, dir, "create", "-f", "qcow2", "-F", "raw", "-b", "nbd+unix:///?socket="+socket, layer); err != nil {
 			return nil, err
 		}
 		layers = append(layers, layer)

@@ -63,11 +63,11 @@ func ScanVMDK(stream io.Reader, size uint64, give func(offset uint64, data []byt
 		if err == nil {
 			_, err = io.ReadFull(unpacked, grain)
 		}
-		if err == nil {
-			// This reaches the checksum.
-			_, err = io.CopyN(io.Discard, unpacked, Block)
+		if err != nil {
+			return broken(err)
 		}
-		if !errors.Is(err, io.EOF) {
+		// This reaches the checksum.
+		if _, err := io.CopyN(io.Discard, unpacked, Block); !errors.Is(err, io.EOF) {
 			return broken(cmp.Or(err, errNoVMDK))
 		}
 		run, skip = run[:len(run)+len(grain)], int(packed.N)+int(-(markerBytes+marker.Bytes)%sector)

@@ -56,7 +56,7 @@ func Open(life context.Context, o Options) (*Engine, error) {
 	e := &Engine{Options: o, life: life, templates: map[string]*template{}}
 	scratch, scratchErr := durable.OpenScratch(e.path("scratch"))
 	host, err := hostnet.Open(e.path("net"))
-	e.scratch, e.net, e.roots = scratch, host, &rootfs.Store{Dir: e.path("images"), Scratch: scratch}
+	e.scratch, e.net, e.roots = scratch, host, &rootfs.Store{Dir: e.path("images"), Scratch: scratch, InUse: e.imagesInUse}
 	// A monitor that has given up root has this for its own, and may use the sockets that are its.
 	return e, errors.Join(scratchErr, err, os.Chmod(e.path("net"), 0o711), os.MkdirAll(e.path("vms"), 0o700), os.MkdirAll(e.path("volumes"), 0o700))
 }
@@ -142,6 +142,15 @@ func (e *Engine) Recover(ctx context.Context, wanted map[string]node.Launch) (ma
 		err = errors.Join(err, os.RemoveAll(dir))
 	}
 	return found, errors.Join(err, e.net.Resume(ctx, ports))
+}
+
+func (e *Engine) imagesInUse() (drives []string) {
+	entries, _ := os.ReadDir(e.path("vms"))
+	for _, entry := range entries {
+		s, _ := readShape(e.path("vms", entry.Name()))
+		drives = append(drives, s.Images...)
+	}
+	return drives
 }
 
 // Repair implements node.Runtime.

@@ -84,6 +84,12 @@ func (g *guest) volume(name string) string { return g.e.path("volumes", g.ID, na
 
 func (g *guest) claims() []string { return slices.Sorted(maps.Keys(g.Spec.Claims)) }
 
+func readShape(dir string) (s shape, _ error) {
+	text, err := os.ReadFile(filepath.Join(dir, startedFile))
+	err = cmp.Or(err, json.Unmarshal(text, &s))
+	return s, err
+}
+
 // config lacks the drives of the claims.
 func (g *guest) config(s shape) microvm.Config {
 	c := microvm.Config{
@@ -166,9 +172,8 @@ func (g *guest) restore(ctx context.Context) (status wire.Status, _ error) {
 }
 
 func (g *guest) fork(ctx context.Context, parent *guest) (status wire.Status, _ error) {
-	var s shape
-	text, err := os.ReadFile(filepath.Join(parent.dir, startedFile))
-	if err := cmp.Or(err, json.Unmarshal(text, &s)); err != nil {
+	s, err := readShape(parent.dir)
+	if err != nil {
 		return status, err
 	} else if parent.monitor.Name() != g.monitor.Name() || durable.Room(g.dir, uint64(s.MemoryMiB)<<20) != nil {
 		return status, driver.Errorf(driver.ErrExhausted, "the node's disk has no room for its memory, or the node has another monitor now")

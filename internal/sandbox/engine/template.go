@@ -127,10 +127,8 @@ func (e *Engine) bootTemplate(ctx context.Context, dir string, s shape, l node.L
 		return nil, err
 	}
 	defer c.Console.Close()
-	if c.Template = true; err == nil {
-		err = g.launch(ctx, c, nil)
-	}
-	if err != nil {
+	c.Template = true
+	if err := g.launch(ctx, c, nil); err != nil {
 		return nil, err
 	} else if _, err := g.Agent().Call(ctx, wire.PathPrepare, s.Layout); err != nil {
 		said, _ := os.ReadFile(c.Console.Name())

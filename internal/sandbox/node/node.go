@@ -11,7 +11,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net/netip"
 	"os"
@@ -113,7 +112,7 @@ func Open(ctx context.Context, config Config, runtime Runtime) (_ *Node, err err
 		return nil, err
 	} else if n.log, err = openJournal(n.path("log"), len(runtime.Volumes()) == 0); err != nil {
 		return nil, err
-	} else if n.key, err = kept(n.path("key"), func() ([]byte, error) { return []byte(rand.Text() + rand.Text()), nil }); err != nil {
+	} else if n.key, err = durable.Keep(n.path("key"), func() ([]byte, error) { return []byte(rand.Text() + rand.Text()), nil }); err != nil {
 		return nil, err
 	}
 	n.life, n.end = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -122,17 +121,6 @@ func Open(ctx context.Context, config Config, runtime Runtime) (_ *Node, err err
 	}
 	n.work.Go(n.tend)
 	return n, nil
-}
-
-// kept returns a file's content, and has it made if there is none.
-func kept(path string, create func() ([]byte, error)) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if data, err = create(); err == nil {
-			err = durable.WriteFile(path, data)
-		}
-	}
-	return data, err
 }
 
 func (n *Node) path(names ...string) string { return filepath.Join(n.Dir, filepath.Join(names...)) }
@@ -148,7 +136,7 @@ func readJSON(path string, into any) error {
 // store needs storing.
 func (n *Node) store(spec *sandbox.Spec) (digest string, err error) {
 	digest = spec.Digest()
-	_, err = kept(n.path("specs", digest), func() ([]byte, error) { return json.Marshal(spec) })
+	_, err = durable.Keep(n.path("specs", digest), func() ([]byte, error) { return json.Marshal(spec) })
 	return digest, err
 }
 

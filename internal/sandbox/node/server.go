@@ -25,6 +25,7 @@ import (
 	ext "github.com/drover-vm/drover/api/agentsext/v1beta1"
 	"github.com/drover-vm/drover/internal/agent/wire"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/durable"
 	"github.com/drover-vm/drover/internal/pki"
 	"github.com/drover-vm/drover/internal/sandbox"
 	"github.com/drover-vm/drover/internal/sandbox/dial"
@@ -75,7 +76,7 @@ func (n *Node) Find(key types.NamespacedName) (sandbox.Grant, error) {
 // Serve publishes the node's inventory, and answers until ctx ends.
 func (s *Server) Serve(ctx context.Context, n *Node) error {
 	s.node, s.guard = n, newGuard(s.API)
-	text, err := kept(n.path("authority"), func() ([]byte, error) {
+	text, err := durable.Keep(n.path("authority"), func() ([]byte, error) {
 		files, err := pki.NewAuthorityFiles()
 		text, _ := json.Marshal(files)
 		return text, err

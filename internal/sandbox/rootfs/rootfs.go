@@ -14,6 +14,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -35,7 +36,7 @@ const (
 	maxBytes, maxFiles, maxPath = 32 << 30, 1_000_000, 4096
 	// A tag that is to be pulled always is believed for freshTime, so that a pool asks once for all of its members.
 	freshTime = 30 * time.Second
-	// An image goes once nothing has been started from it for keepTime. VMs that run keep theirs.
+	// An image goes once nothing has been started from it for keepTime, and no VM has it.
 	keepTime  = 7 * 24 * time.Hour
 	driveFile = "root.squashfs"
 )
@@ -52,7 +53,9 @@ type Root struct {
 type Store struct {
 	Dir     string
 	Scratch durable.Scratch
-	turns   driver.Turns
+	// InUse returns the drives that VMs have. A fork opens its parent's again.
+	InUse func() []string
+	turns driver.Turns
 	// asked has when each reference was last resolved.
 	asked sync.Map
 }
@@ -138,8 +141,11 @@ func (s *Store) provide(ctx context.Context, id string, config v1.Config, files 
 
 func (s *Store) collect() {
 	entries, _ := os.ReadDir(s.Dir)
+	used := s.InUse()
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && entry.IsDir() && time.Since(info.ModTime()) > keepTime {
+		if slices.Contains(used, filepath.Join(s.Dir, entry.Name(), driveFile)) {
+			continue
+		} else if info, err := entry.Info(); err == nil && entry.IsDir() && time.Since(info.ModTime()) > keepTime {
 			_ = s.Scratch.Discard(filepath.Join(s.Dir, entry.Name()))
 		}
 	}

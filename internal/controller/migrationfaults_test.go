@@ -16,6 +16,7 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/memory"
 	"github.com/drover-vm/drover/internal/memo"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
@@ -181,4 +182,23 @@ func TestAMigrationFromABackupTouchesNeitherVM(t *testing.T) {
 	m.remove(backup)
 	m.awaitGone(backup)
 	check.That(t, m.there("moved").Booted != nil && m.real(m.web).Booted == nil, "the wrong VM runs")
+}
+
+func TestATargetOutlastsItsSourceAndItsMigrationTogether(t *testing.T) {
+	m := newMove(t)
+	m.inject(func(ctx context.Context, method string, call func(context.Context) error) error {
+		if method == "SetPower" {
+			m.hypervisor("q").Tamper(m.home, "moved", func(v *memory.VM) { v.NoAgent = true })
+		}
+		return call(ctx)
+	})
+	migration := m.order("moved", stopFirst, "", "validationChecks: {checkBoot: true}")
+	m.await(migration, "Waiting", "agent has not answered")
+	m.stop()
+	m.remove(m.web)
+	m.remove(migration)
+	m.start()
+	m.awaitGone(migration)
+	m.awaitGone(m.web)
+	check.Equal(t, m.there("moved").Data, precious)
 }

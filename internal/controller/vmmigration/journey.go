@@ -121,14 +121,14 @@ func (p *pass) interruption(ctx context.Context) error {
 	gone := func(vm *api.VirtualMachine) bool { return vm == nil || !vm.DeletionTimestamp.IsZero() }
 	switch step := p.j.Step; {
 	case p.winding():
-	case p.deleted():
-		return giveUp(api.ReasonFailed, "it was deleted before it had finished")
 	case gone(p.source) && step != memo.Retiring:
 		if p.j.Host == "" && !slices.Contains([]memo.Step{memo.Placing, memo.Rounds, memo.Stopping, memo.Final, memo.Adapting}, step) {
 			// The target may now be the only copy.
 			p.commit()
 		}
 		return giveUp(api.ReasonFailed, "the VM %s was deleted before the migration had finished", p.migration.Spec.Source.VMRef.Name)
+	case p.deleted():
+		return giveUp(api.ReasonFailed, "it was deleted before it had finished")
 	case p.j.Host != "":
 	case gone(p.target) && (step != memo.Placing || p.target != nil):
 		return giveUp(api.ReasonFailed, "the VM %s was deleted before it was finished", p.migration.Spec.Target.Name)

@@ -15,7 +15,6 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/haul"
-	"github.com/drover-vm/drover/internal/controller/images"
 	"github.com/drover-vm/drover/internal/controller/ledger"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/driver"
@@ -253,10 +252,7 @@ func (p *pass) endRehearsal(ctx context.Context) error {
 			return fmt.Errorf("the rehearsal's snapshot of the source is being removed: %w", err)
 		}
 	}
-	// What stays here, the Provider's controller collects.
-	if to, err := p.reached(ctx); err == nil {
-		_ = images.Release(ctx, to.Session, understudyOf(p.migration))
-	}
+	p.releaseLandings(ctx, understudyOf(p.migration))
 	p.j.Rehearsal, p.j.Altering, p.j.Rehearsed = nil, false, r
 	return nil
 }

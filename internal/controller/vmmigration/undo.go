@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -49,15 +50,25 @@ func (p *pass) sweep(ctx context.Context) error {
 	if err := p.dropSnapshots(ctx, p.j.Round+1); err != nil {
 		return err
 	}
-	// What stays here, the Provider's controller collects.
-	if to, err := p.reached(ctx); err == nil && p.j.Host == "" {
-		_ = images.Release(ctx, to.Session, targetOf(p.migration))
+	if p.j.Host == "" {
+		p.releaseLandings(ctx, targetOf(p.migration))
 	}
 	if err := p.clearStage(ctx); err != nil {
 		return err
 	}
 	p.j.Step, p.j.Marks, p.j.LastEnd = memo.Ended, nil, p.Clock.Now()
 	return nil
+}
+
+// releaseLandings spares those of a VM that only has the name. What stays, the Provider's controller collects.
+func (p *pass) releaseLandings(ctx context.Context, key client.ObjectKey) {
+	vm := &api.VirtualMachine{}
+	if err := p.Live.Get(ctx, key, vm); !apierrors.IsNotFound(err) && vm.Annotations[memo.MigratedBy] != p.key.String() {
+		return
+	}
+	if to, err := p.reached(ctx); err == nil {
+		_ = images.Release(ctx, to.Session, key)
+	}
 }
 
 // undo removes the target, and returns the source to what its spec says. A target that has never been on a network is

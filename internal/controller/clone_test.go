@@ -14,6 +14,7 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/memo"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
 )
@@ -272,6 +273,16 @@ func TestCustomizationFollowsItsSteps(t *testing.T) {
 	w.start()
 	w.settle(clone)
 	check.Equal(t, ran(), "sh -c step-c")
+
+	// A VMClone that only says that it has made the VM runs nothing in it.
+	w.stop()
+	forged := w.orderClone("forged", fromWeb, "target: {name: copy}", "customization: {guestCommands: [{command: step-forged, stage: first-boot}]}")
+	w.patch(forged, fmt.Sprintf("metadata: {annotations: {%s: %s, %s: %s/forged/%s, %s: Ready, %s: 'true'}}",
+		api.AnnotationID, vm.GetAnnotations()[api.AnnotationID], api.AnnotationObject, w.home, forged.GetUID(), memo.Finished, memo.FirstBootDue))
+	w.start()
+	got := awaitStatus(w, forged, "an outcome", func(s api.VMCloneStatus) bool { return s.CustomizationStatus != nil })
+	check.Contains(t, got.CustomizationStatus.Message, "are not run")
+	check.Equal(t, ran(), "")
 
 	const once = "options: {powerOn: true, retryPolicy: {maxRetries: 0}}"
 	clone = w.orderClone("bad", fromWeb, once, "customization: {guestCommands: [{command: fail}, {command: step-never}]}")

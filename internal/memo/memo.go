@@ -17,6 +17,8 @@ import (
 const (
 	// Cloning names, as namespace/name, the VMClone that is making the VM, until that has finished.
 	Cloning = "drover.dev/cloning"
+	// ClonedBy is the UID of the VMClone that may run first-boot commands in it.
+	ClonedBy = "drover.dev/cloned-by"
 	// Instancetype is the revision that it has pinned, as JSON.
 	Instancetype = "drover.dev/instancetype"
 	// reverted is a Reverts, as JSON.

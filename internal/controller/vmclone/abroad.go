@@ -78,15 +78,18 @@ func (p *pass) loanID() string {
 	return driver.Derive(&driverv1.Owner{Id: p.clone.Annotations[api.AnnotationID]}, "loan")
 }
 
-// dropLoan is for a target that is still arriving.
+// dropLoan is for a target that is still arriving, or that someone has deleted.
 func (p *pass) dropLoan(ctx context.Context) error {
-	if !p.isMaking() || memo.ArrivalOf(p.target) == nil {
+	arriving, deleted := p.isMaking() && memo.ArrivalOf(p.target) != nil, p.target == nil && p.next.TargetRef != nil
+	if !arriving && !deleted {
 		return nil
 	}
 	source, err := origin.Of(ctx, p.resolver, p.clone)
 	if err != nil || source.Snapshot != "" {
-		// A source that is gone has taken its snapshots along.
+		// A source that is gone has taken its snapshots along. On one that is out of reach, doctor finds it later.
 		return nil //nolint:nilerr // See above.
+	} else if to := p.clone.Spec.Target.ProviderRef; deleted && (source.Owner == nil || to == nil || refs.Key(to, p.clone.Namespace) == source.Provider()) {
+		return nil
 	}
 	from, err := p.openSide(ctx, source.Provider(), "")
 	if err != nil {

@@ -83,8 +83,9 @@ func (p *pass) firstBoot(ctx context.Context) error {
 	}
 	shown := cmp.Or(p.next.CustomizationStatus, &api.CustomizationStatus{Started: true})
 	p.next.CustomizationStatus = shown
+	// Anyone can give a VMClone the ID of a VM, so the VM has to name its clone too.
 	switch {
-	case memo.Restored(p.clone) || p.target == nil || !memo.Made(p.clone, p.target):
+	case memo.Restored(p.clone) || p.target == nil || !memo.Made(p.clone, p.target) || p.target.Annotations[memo.ClonedBy] != string(p.clone.UID):
 		shown.Message = "the first-boot commands are not run, as the VM is gone or may have had them"
 	case shown.Completed || len(shown.FailedSteps) > 0:
 	case p.target.Status.PowerState != api.PowerStateOn:

@@ -48,10 +48,13 @@ func (p *pass) letGo(ctx context.Context, outcome api.ClonePhase, alsoNote ...fu
 	}
 	p.next.Phase, p.next.CompletionTime = outcome, cmp.Or(p.next.CompletionTime, status.Time(p.clock.Now()))
 	if making {
+		p.steps.End(client.ObjectKeyFromObject(p.clone))
 		// The VM's status changes all the time, so this patch asks for no version.
 		before := p.target.DeepCopy()
 		memo.Set(p.target, memo.Cloning, "")
-		memo.Set(p.target, memo.Fetched, "")
+		if memo.Set(p.target, memo.Fetched, ""); p.clone.Annotations[memo.FirstBootDue] != "" {
+			memo.Set(p.target, memo.ClonedBy, string(p.clone.UID))
+		}
 		if err := p.client.Patch(ctx, p.target, client.MergeFrom(before)); client.IgnoreNotFound(err) != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package cluster_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -138,7 +139,15 @@ func aSandboxLives(y *yard) {
 	check.That(y, meta.IsStatusConditionTrue(b.Status.Conditions, "Suspended") && b.Status.PodIPs == nil && len(y.running()) == 0 && len(y.b.Volumes()) == 1, "it is %+v", b.Status)
 	y.b.Stop()
 	y.b.Start()
+	// Without its annotations it must not start blank on the other node.
+	annotate := func(node, id, volumes any) {
+		text, _ := json.Marshal(map[string]any{"drover.dev/node": node, "drover.dev/id": id, "drover.dev/has-volumes": volumes})
+		check.OK(y, y.API.Patch(y.Context(), b, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"annotations": %s}}`, text))))
+	}
+	annotate(nil, nil, nil)
 	y.patch(b, "operatingMode: Running")
+	b = testenv.AwaitReady(y, y.API, &box{}, "one", "the node b has volumes under this name")
+	annotate("b", launch.ID, nil)
 	testenv.AwaitReady(y, y.API, b, "one", testenv.Ready)
 	check.Equal(y, y.b.Running()["one"].Volumes, []string{"work"})
 	y.b.Crash(launch.ID)

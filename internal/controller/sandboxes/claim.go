@@ -247,7 +247,7 @@ func (c *claiming) takeFor(ctx context.Context, s *agents.Sandbox, pool *ext.San
 		return err
 	} else if c.isGreeting() {
 		// The last manager may have taken a member for this claim from that very node.
-		return &status.NotReady{Reason: reasonWaiting, Message: "a node has yet to be heard; " + sandbox.Underway, After: 100 * time.Millisecond}
+		return errGreeting
 	} else if last, known := c.recent.Get(c.claim.UID); known {
 		spares = map[*dial.Node]int{last.(*dial.Node): 1}
 	}

@@ -34,6 +34,8 @@ const (
 // lookAgainAfter is how often a Secret or ConfigMap that is missing is looked for, and room on a node.
 const lookAgainAfter = 5 * time.Second
 
+var errGreeting = &status.NotReady{Reason: reasonWaiting, Message: "a node has yet to be heard; " + sandbox.Underway, After: 100 * time.Millisecond}
+
 func waiting(message string) *status.NotReady {
 	return &status.NotReady{Reason: reasonWaiting, Message: message, After: lookAgainAfter}
 }

@@ -71,6 +71,9 @@ func (f *Fleet) reconcileSandbox(ctx context.Context, request reconcile.Request)
 		return reconcile.Result{RequeueAfter: time.Second}, nil
 	}
 	result, err := p.report(ctx, err)
+	if left := again.RequeueAfter; err == nil && left > 0 {
+		result.RequeueAfter = min(cmp.Or(result.RequeueAfter, left), left)
+	}
 	if at := p.object.Spec.ShutdownTime; err == nil && at != nil && !p.expired {
 		left := max(at.Sub(f.Clock.Now()), time.Millisecond)
 		result.RequeueAfter = min(cmp.Or(result.RequeueAfter, left), left)
@@ -159,6 +162,22 @@ func (p *pass) converge(ctx context.Context) error {
 	})
 }
 
+// needNoVolumes keeps an object that has lost its annotations from starting blank on another node.
+func (p *pass) needNoVolumes() error {
+	if len(p.object.Spec.VolumeClaimTemplates) == 0 {
+		return nil
+	} else if p.isGreeting() {
+		return errGreeting
+	}
+	for n, state := range p.holding(p.key) {
+		if state.Bound && state.Precious {
+			return waiting(fmt.Sprintf("the node %s has volumes under this name; to use them, set the annotations `%s: %[1]s` and `%[3]s: %s`",
+				n.Name, agents.AnnotationNode, agents.AnnotationID, state.ID))
+		}
+	}
+	return nil
+}
+
 // start notes the node before that is told, and chooses the one with most memory left.
 func (p *pass) start(ctx context.Context, order sandbox.Order) error {
 	r, err := p.resolve(ctx, p.key.Namespace, p.object.Spec.Blueprint)
@@ -179,6 +198,9 @@ func (p *pass) start(ctx context.Context, order sandbox.Order) error {
 		return state, err
 	}
 	if p.state.ID == "" {
+		if err := p.needNoVolumes(); err != nil {
+			return err
+		}
 		fitting := p.fitting(nodes, &r.Pod)
 		p.mu.Lock()
 		slices.SortStableFunc(fitting, func(a, b *node) int { return cmp.Compare(b.freeMiB, a.freeMiB) })

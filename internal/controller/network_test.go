@@ -12,6 +12,7 @@ import (
 	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/memory"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
 )
@@ -182,6 +183,24 @@ func TestNoSpecGetsRoundANewRule(t *testing.T) {
 	}
 	w.remove(network)
 	w.await(network, "InUse", "broken, leaver, plain, stranger")
+}
+
+func TestANewRuleReachesATenantsOwnProvider(t *testing.T) {
+	w := newWorld(t)
+	network := w.create(w.home, attachment, "lab", "{network: {type: nat}, ipAllocation: {type: None}}")
+	w.annotate(network, api.AnnotationAllowedNamespaces, w.tenant)
+	w.create(w.tenant, "Provider", "own", "{type: libvirt, endpoint: 'qemu+tcp://own.test/system'}")
+	vm := w.vm(w.tenant, "web", "providerRef: {name: own}", w.on("lab", ""))
+	w.await(vm, "Ready")
+	w.patch(vm, "spec: {classRef: {name: nonesuch}}")
+	w.await(vm, "Waiting")
+	w.patch(network, "spec: {security: {firewall: {enabled: true, defaultPolicy: DROP}}}")
+	check.Eventually(t, "the rule", func() (has bool, _ any) {
+		w.hypervisor("own").Tamper(w.tenant, "web", func(v *memory.VM) {
+			has = v.Booted.GetNics()[0].GetPolicy().GetDefaultVerdict() == driverv1.Verdict_VERDICT_DROP
+		})
+		return has, nil
+	})
 }
 
 func TestAClaimFollowsItsVMsSpec(t *testing.T) {

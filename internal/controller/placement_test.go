@@ -289,3 +289,12 @@ func TestACloneObeysItsPolicy(t *testing.T) {
 	w.await(w.create(w.home, "VMClone", "copy", "{source: {vmRef: {name: source}}, target: {name: copy, "+under("p")+"}}"), "Ready")
 	check.Equal(t, w.hostOf(w.appeared("VirtualMachine", "copy")), "c")
 }
+
+func TestAnAnnotationReservesNoRoom(t *testing.T) {
+	w := newSite(t)
+	greedy := w.create(w.tenant, "VirtualMachine", "greedy", "{classRef: {name: nonesuch}, imageRef: {name: nonesuch}}")
+	w.await(greedy, "Waiting")
+	w.patch(greedy, fmt.Sprintf(`metadata: {annotations: {drover.dev/provider: %s/p, drover.dev/object: %s/greedy/, drover.dev/placement: '{"host": "a", "memoryMiB": 1000000}'}}`, w.home, w.tenant))
+	w.settle(greedy)
+	check.Equal(t, w.hostOf(w.vm(w.home, "web", "placement: {host: a}")), "a")
+}

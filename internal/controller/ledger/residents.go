@@ -6,6 +6,7 @@ import (
 	"maps"
 	"reflect"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -51,15 +52,24 @@ func Decided(vm *api.VirtualMachine) *placement.Location {
 	return &placement.Location{Provider: provider.String(), Cluster: d.Cluster, Host: d.Host, Datastore: d.Datastore, Folder: d.Folder, ResourcePool: d.ResourcePool}
 }
 
-// residentOf goes by what the hypervisor has last said of a VM, and until then by the decision.
+// residentOf goes by what the hypervisor has last said of a VM, and until then by the decision. Its user can edit that, so
+// once there is a status it takes no more room than that allows.
 func residentOf(vm *api.VirtualMachine) *placement.Resident {
-	at := Decided(vm)
-	if at == nil {
+	at, ready := Decided(vm), meta.FindStatusCondition(vm.Status.Conditions, api.ConditionReady)
+	if at == nil || vm.Status.ID == "" && ready != nil && ready.Reason == api.ReasonForbidden {
 		return nil
 	}
+	at.Provider = cmp.Or(vm.Status.HostedBy, at.Provider)
 	r := &placement.Resident{VM: Subject(vm), At: *at, Exists: vm.Status.ID != ""}
 	if d := memo.DecisionOf(vm); d != nil {
 		r.Size = placement.Size{CPUs: int64(d.CPUs), MemoryMiB: int64(d.MemoryMiB), DiskMiB: int64(d.DiskMiB)}
+	}
+	if charged := cmp.Or(vm.Status.Charged, &api.Charge{}); ready != nil {
+		var disks int64
+		for _, size := range charged.DisksMiB {
+			disks += size
+		}
+		r.Size = placement.Size{CPUs: min(r.Size.CPUs, charged.CPU), MemoryMiB: min(r.Size.MemoryMiB, charged.MemoryMiB), DiskMiB: min(r.Size.DiskMiB, disks)}
 	}
 	if has := vm.Status.CurrentResources; has != nil && has.CPU != nil && has.MemoryMiB != nil {
 		r.Size.CPUs, r.Size.MemoryMiB = int64(*has.CPU), *has.MemoryMiB
@@ -84,7 +94,7 @@ func (l *Ledger) record(vm *api.VirtualMachine, gone bool) {
 		l.forget(key)
 		return
 	}
-	if e.recorded = residentOf(vm); e.held != nil && e.recorded != nil && (e.recorded.Exists || e.recorded.At == e.held.At) {
+	if e.recorded = residentOf(vm); e.held != nil && e.recorded != nil && (e.recorded.Exists || e.recorded.At == e.held.At && e.recorded.Size == e.held.Size) {
 		e.held = nil
 	}
 	l.seat(key, e)

@@ -8,9 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -93,15 +91,9 @@ func Claims(ctx context.Context, cache client.Reader, which Selector) ([]*drover
 
 // Recount handles events of claims: it queues, shortly, the objects that concerned gives.
 func Recount(concerned func(context.Context, *drover.IPClaim) []reconcile.Request) handler.EventHandler {
-	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-	add := func(ctx context.Context, claim client.Object, q queue) {
+	return refs.OnChange(func(ctx context.Context, claim client.Object, q refs.Queue) {
 		for _, request := range concerned(ctx, claim.(*drover.IPClaim)) {
 			q.AddAfter(request, refs.RecountDelay)
 		}
-	}
-	return handler.Funcs{
-		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) { add(ctx, e.Object, q) },
-		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) { add(ctx, e.ObjectNew, q) },
-		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { add(ctx, e.Object, q) },
-	}
+	})
 }

@@ -154,9 +154,7 @@ func of(obj client.Object) []ref {
 		}
 	}
 	for _, r := range machine.SecretsOf(vm) {
-		if r != nil {
-			all = append(all, ref{Secret, client.ObjectKey{Namespace: vm.Namespace, Name: r.Name}})
-		}
+		all = append(all, ref{Secret, client.ObjectKey{Namespace: vm.Namespace, Name: r.Name}})
 	}
 	for _, name := range ClaimsOf(vm) {
 		all = append(all, ref{Claim, client.ObjectKey{Namespace: vm.Namespace, Name: name}})
@@ -197,10 +195,24 @@ func Users(ctx context.Context, cache client.Reader, role Role, key client.Objec
 // RecountDelay lets one write cover a burst of VMs.
 const RecountDelay = 2 * time.Second
 
+// Queue is a controller's.
+type Queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+// OnChange calls add with each object that comes or goes, and with both versions of one that changes.
+func OnChange(add func(context.Context, client.Object, Queue)) handler.EventHandler {
+	return handler.Funcs{
+		CreateFunc: func(ctx context.Context, e event.CreateEvent, q Queue) { add(ctx, e.Object, q) },
+		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q Queue) {
+			add(ctx, e.ObjectOld, q)
+			add(ctx, e.ObjectNew, q)
+		},
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q Queue) { add(ctx, e.Object, q) },
+	}
+}
+
 // Recount handles events of VMs: it queues, shortly, each object that has gained or lost a user in this role.
 func Recount(role Role) handler.EventHandler {
-	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-	add := func(q queue, refs, except []ref) {
+	add := func(q Queue, refs, except []ref) {
 		for _, r := range refs {
 			if r.role == role && !slices.Contains(except, r) {
 				q.AddAfter(reconcile.Request{NamespacedName: r.key}, RecountDelay)
@@ -208,9 +220,9 @@ func Recount(role Role) handler.EventHandler {
 		}
 	}
 	return handler.Funcs{
-		CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { add(q, of(e.Object), nil) },
-		DeleteFunc: func(_ context.Context, e event.DeleteEvent, q queue) { add(q, of(e.Object), nil) },
-		UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) {
+		CreateFunc: func(_ context.Context, e event.CreateEvent, q Queue) { add(q, of(e.Object), nil) },
+		DeleteFunc: func(_ context.Context, e event.DeleteEvent, q Queue) { add(q, of(e.Object), nil) },
+		UpdateFunc: func(_ context.Context, e event.UpdateEvent, q Queue) {
 			before, after := of(e.ObjectOld), of(e.ObjectNew)
 			add(q, before, after)
 			add(q, after, before)

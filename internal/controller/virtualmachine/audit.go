@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/ledger"
@@ -52,7 +51,7 @@ func (p *pass) audit(ctx context.Context) error {
 	case !a.Known && policy != nil:
 		s.doubt = &status.NotReady{Reason: api.ReasonUnavailable, Message: "the Provider does not report the VM's host"}
 	case a.Taint != "":
-		s.place.TaintedSince = cmp.Or(last.TaintedSince, &metav1.Time{Time: p.clock.Now().Truncate(time.Second)})
+		s.place.TaintedSince = cmp.Or(last.TaintedSince, status.Time(p.clock.Now()))
 		if s.lasts = a.Grace - p.clock.Since(s.place.TaintedSince.Time); s.lasts <= 0 {
 			s.broken, s.lasts = slices.Concat(s.broken, []string{fmt.Sprintf("%s, which it tolerates for %s", a.Taint, a.Grace)}), 0
 		}

@@ -99,15 +99,15 @@ func (h host) key() client.ObjectKey { return client.ObjectKeyFromObject(h.Provi
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	vm := &api.VirtualMachine{}
 	err := r.client.Get(ctx, request.NamespacedName, vm)
-	if err == nil && !r.tends(ctx, vm) {
-		r.hooks.Drop(request.NamespacedName)
-		return reconcile.Result{}, nil
-	}
 	leave := r.lanes.enter(request, laneOf(vm))
 	if leave == nil {
 		return reconcile.Result{}, nil
 	}
 	defer leave()
+	if err == nil && !r.tends(ctx, vm) {
+		r.hooks.Drop(request.NamespacedName)
+		return reconcile.Result{}, nil
+	}
 	if apierrors.IsNotFound(err) {
 		r.recoveries.forget(request.NamespacedName)
 		r.released.Delete(request)

@@ -11,6 +11,8 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/adoption"
+	"github.com/drover-vm/drover/internal/controller/networks"
+	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/machine"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
@@ -22,12 +24,18 @@ func keyOf(state *driverv1.State) client.ObjectKey {
 
 // onEachProvider calls do, for all Providers at once, with the VMs that each has on a network, whatever has become of
 // their objects. A Provider that cannot be used is passed over: its return brings another reconcile.
-func (r reconciler) onEachProvider(ctx context.Context, network client.ObjectKey, do func(*api.Provider, driver.Driver, []*driverv1.State) error) error {
-	providers, err := r.resolver.Providers(ctx, network.Namespace)
+func (r reconciler) onEachProvider(ctx context.Context, object *api.VMNetworkAttachment, do func(*api.Provider, driver.Driver, []*driverv1.State) error) error {
+	var all api.ProviderList
+	network, err := client.ObjectKeyFromObject(object), r.client.List(ctx, &all)
+	// A VM of a namespace that may use the network is on a Provider of its own, or on one at home.
+	providers := slices.DeleteFunc(all.Items, func(p api.Provider) bool {
+		return p.Namespace != r.resolver.Home && refs.Granted(networks.Kind, object, p.Namespace) != nil
+	})
 	errs := make([]error, len(providers))
 	var asking sync.WaitGroup
-	for i, provider := range providers {
+	for i := range providers {
 		asking.Go(func() {
+			provider := &providers[i]
 			d, err := r.pool.Open(ctx, provider)
 			if err != nil || r.pool.Connecting(ctx, provider) {
 				return
@@ -48,10 +56,9 @@ func (r reconciler) onEachProvider(ctx context.Context, network client.ObjectKey
 // enforce brings a network's rules to all that are on it. Most get them with their Machine too; this is so that no spec
 // or annotation, be it wrong, changed or deleted, gets round them.
 func (r reconciler) enforce(ctx context.Context, object *api.VMNetworkAttachment, network *machine.Network) error {
-	key := client.ObjectKeyFromObject(object)
-	stored, _ := r.enforced.LoadOrStore(key, &sync.Map{})
+	stored, _ := r.enforced.LoadOrStore(client.ObjectKeyFromObject(object), &sync.Map{})
 	enforced, version := stored.(*sync.Map), fmt.Sprint(object.UID, object.Generation, network.Subnets())
-	return r.onEachProvider(ctx, key, func(provider *api.Provider, d driver.Driver, plugged []*driverv1.State) error {
+	return r.onEachProvider(ctx, object, func(provider *api.Provider, d driver.Driver, plugged []*driverv1.State) error {
 		if done, _ := enforced.Load(provider.UID); done == version {
 			return nil
 		}

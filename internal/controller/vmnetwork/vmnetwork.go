@@ -166,7 +166,7 @@ func (r reconciler) members(ctx context.Context, object *api.VMNetworkAttachment
 	if !object.DeletionTimestamp.IsZero() {
 		var all api.VirtualMachineList
 		var mu sync.Mutex
-		err = status.All(r.live.List(ctx, &all), r.onEachProvider(ctx, key, func(_ *api.Provider, _ driver.Driver, plugged []*driverv1.State) error {
+		err = status.All(r.live.List(ctx, &all), r.onEachProvider(ctx, object, func(_ *api.Provider, _ driver.Driver, plugged []*driverv1.State) error {
 			mu.Lock()
 			defer mu.Unlock()
 			for _, state := range plugged {

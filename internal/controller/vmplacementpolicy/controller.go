@@ -11,11 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -56,20 +54,14 @@ func Setup(mgr manager.Manager, resolver refs.Resolver, pool *drivers.Pool, ledg
 
 // recount queues, shortly, the policies beside a VM that has one: its labels bear on their conflicts too.
 func (r reconciler) recount() handler.EventHandler {
-	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-	add := func(ctx context.Context, q queue, vms ...client.Object) {
-		if !slices.ContainsFunc(vms, func(vm client.Object) bool { return vm.(*api.VirtualMachine).Spec.PlacementRef != nil }) {
+	return refs.OnChange(func(ctx context.Context, vm client.Object, q refs.Queue) {
+		if vm.(*api.VirtualMachine).Spec.PlacementRef == nil {
 			return
 		}
-		for _, request := range refs.Requests(ctx, r.client, &api.VMPlacementPolicyList{}, func(p client.Object) bool { return p.GetNamespace() == vms[0].GetNamespace() }) {
+		for _, request := range refs.Requests(ctx, r.client, &api.VMPlacementPolicyList{}, func(p client.Object) bool { return p.GetNamespace() == vm.GetNamespace() }) {
 			q.AddAfter(request, refs.RecountDelay)
 		}
-	}
-	return handler.Funcs{
-		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) { add(ctx, q, e.Object) },
-		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) { add(ctx, q, e.ObjectOld, e.ObjectNew) },
-		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { add(ctx, q, e.Object) },
-	}
+	})
 }
 
 func (r reconciler) Reconcile(ctx context.Context, object *api.VMPlacementPolicy) (reconcile.Result, error) {

@@ -12,13 +12,11 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/events"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -95,8 +93,7 @@ func Setup(ctx context.Context, mgr manager.Manager, live client.Client, resolve
 // shortly queues the sets that an object concerns after a millisecond for each member, so that one pass and one write of
 // the status cover a burst.
 func (r *reconciler) shortly(sets func(client.Object) []string) handler.EventHandler {
-	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-	add := func(ctx context.Context, obj client.Object, q queue) {
+	return refs.OnChange(func(ctx context.Context, obj client.Object, q refs.Queue) {
 		for _, name := range sets(obj) {
 			key, set := client.ObjectKey{Namespace: obj.GetNamespace(), Name: name}, &api.VMSet{}
 			if name != "" && r.client.Get(ctx, key, set, client.UnsafeDisableDeepCopy) == nil {
@@ -104,12 +101,7 @@ func (r *reconciler) shortly(sets func(client.Object) []string) handler.EventHan
 				q.AddAfter(reconcile.Request{NamespacedName: key}, time.Duration(20+size)*time.Millisecond)
 			}
 		}
-	}
-	return handler.Funcs{
-		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) { add(ctx, e.Object, q) },
-		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) { add(ctx, e.ObjectNew, q) },
-		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { add(ctx, e.Object, q) },
-	}
+	})
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, set *api.VMSet) (reconcile.Result, error) {
@@ -133,7 +125,13 @@ func (r *reconciler) Reconcile(ctx context.Context, set *api.VMSet) (reconcile.R
 		return reconcile.Result{}, err
 	}
 	next, outcome := p.report(status.Of(err))
-	return status.Finish(ctx, r.client, set, &set.Status, next, outcome)
+	promoted := set.Status.CurrentRevision != "" && next.CurrentRevision != set.Status.CurrentRevision
+	result, err := status.Finish(ctx, r.client, set, &set.Status, next, outcome)
+	if err == nil && promoted {
+		// The last revision has only now become history, and no event may follow that would have it pruned.
+		result.RequeueAfter = time.Millisecond
+	}
+	return result, err
 }
 
 // converge changes no member of a set that is refused.

@@ -1,6 +1,7 @@
 package vmset
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -50,10 +51,7 @@ func (p *pass) roll(ctx context.Context) error {
 		})
 	}
 	errs[0], _ = first, group.Wait()
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-		return errs[i]
-	}
-	return nil
+	return cmp.Or(errs...)
 }
 
 func (p *pass) take(ctx context.Context, step rollout.Step) (err error) {

@@ -43,7 +43,7 @@ func TestATargetIsItsSourceWithTheClonesChanges(t *testing.T) {
 	}
 	for clone, says := range map[string]string{
 		"target: {annotations: {drover.dev/id: x}}":                                  "spec.target.annotations",
-		"customization: {domain: 'a b'}":                                             "not a DNS name",
+		"customization: {domain: 'a b'}":                                             "not a name in DNS",
 		"customization: {networks: [{name: wan}]}":                                   "lan",
 		"customization: {networks: [{name: lan, subnetMask: 255.0.255.0}]}":          "not a subnet mask",
 		"customization: {networks: [{name: lan, dhcp: true, ipAddress: 192.0.2.6}]}": "not both",

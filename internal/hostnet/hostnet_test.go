@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -153,7 +154,10 @@ func TestAGuestIsNoServerAndHidesNothingInARP(t *testing.T) {
 		}
 		send := guest.send
 		guest.send = func(frame []byte) error { return send(append(frame, make([]byte, 1000)...)) }
-		check.Equal(t, guest.reaches(t, other), false)
+		guest.mark(t, other)
+		guest.send = send
+		arrived, ended := other.hear(guest.MAC(), guest.mark(t, other), time.Minute)
+		check.That(t, ended && len(arrived) == 0, "a padded ARP arrives on %q, or the marker does not", bridge)
 	}
 }
 

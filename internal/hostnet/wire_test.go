@@ -111,7 +111,7 @@ func (g *guest) hear(from net.HardwareAddr, number uint32, patience time.Duratio
 		packet, _ := firewall.Parse(frame[:n])
 		if packet.Kind == firewall.ARP && be.Uint32(frame[32:]) == number {
 			return frames, true
-		} else if packet.Kind != firewall.ARP && slices.Equal(frame[6:12], from) {
+		} else if (packet.Kind != firewall.ARP || n > 1000) && slices.Equal(frame[6:12], from) {
 			frames = append(frames, frame[:n])
 		}
 	}

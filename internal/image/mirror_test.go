@@ -106,6 +106,7 @@ func TestAMirrorSendsEachContentOnce(t *testing.T) {
 	// A copy that someone has removed is sent again, and that ends with the last object that waits for it.
 	check.OK(t, there.Sweep(t.Context(), func(string) bool { return false }))
 	await("the sending", sending)
+	there.kept["stale"] = true
 	release(twins[0])
 	check.Equal(t, len(there.kept), 0)
 }

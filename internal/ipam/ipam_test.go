@@ -65,7 +65,7 @@ func TestNextGivesEachFreeAddressOnce(t *testing.T) {
 
 func TestBadTextIsNamed(t *testing.T) {
 	for _, text := range []string{"", "10.0.0.0/33", "10.0.0/24", "10.0.0.1", "10.0.0.0/31", "127.0.0.0/24", "224.0.0.0/24", "169.254.0.0/16", "0.0.0.0/8", "fe80::/64", "::ffff:10.0.0.0/120"} {
-		check.Fails(t, check.Err(ipam.ParseSubnet(text)))
+		check.Fails(t, check.Err(ipam.ParseSubnet(text)), text)
 	}
 	check.Fails(t, check.Err(ipam.ParseRange("10.0.0.9-10.0.0.1")), "lower address")
 	check.Equal(t, check.Must(ipam.ParseSubnet(" 2001:DB8::1/64"))(t).String(), "2001:db8::/64")

@@ -14,7 +14,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -212,8 +211,6 @@ func TestKubernetesKeepsHouse(t *testing.T) {
 
 	check.OK(t, errors.Join(c.Delete(t.Context(), owner), c.Delete(t.Context(), namespace)))
 	for _, obj := range []client.Object{dependent, other, namespace} {
-		check.Eventually(t, "the end of "+obj.GetName(), func() (bool, any) {
-			return apierrors.IsNotFound(c.Get(t.Context(), client.ObjectKeyFromObject(obj), obj)), obj
-		})
+		testenv.AwaitGone(t, c, obj)
 	}
 }

@@ -13,7 +13,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -71,9 +70,7 @@ func (y *yard) nodeOf(b *box) *testenv.Node {
 
 func (y *yard) awaitGone(obj client.Object) {
 	y.Helper()
-	check.Eventually(y, "the end of "+obj.GetName(), func() (bool, any) {
-		return apierrors.IsNotFound(y.API.Get(y.Context(), client.ObjectKeyFromObject(obj), obj)), obj
-	})
+	testenv.AwaitGone(y, y.API, obj)
 }
 
 // awaitCurrent waits for the verdict that Flux and Helm do.
@@ -261,7 +258,17 @@ func poolsFollowTheirSpec(y *yard) {
 
 func leasesNeedNoObject(y *yard) {
 	ctx, key := y.Context(), client.ObjectKey{Namespace: "default", Name: "l"}
-	y.apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: few}, spec: {hard: {drover.dev/sandboxes: '3'}}}", testenv.Pool("l", 10, testenv.PodOf("tiny", "")))
+	awaitUse := func(want int64) {
+		check.Eventually(y, "the quota's count", func() (bool, any) {
+			quota := &corev1.ResourceQuota{}
+			check.OK(y, y.API.Get(ctx, client.ObjectKey{Namespace: "default", Name: "few"}, quota))
+			count, has := quota.Status.Used[agents.QuotaSandboxes]
+			return has && count.Value() == want, quota.Status
+		})
+	}
+	y.apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: few}, spec: {hard: {drover.dev/sandboxes: '3'}}}")
+	awaitUse(0)
+	y.apply(testenv.Pool("l", 10, testenv.PodOf("tiny", "")))
 	testenv.AwaitReady(y, y.API, &pool{}, "l", "3 of 10 are ready: the namespace has its ResourceQuota's share")
 	user, viewer := y.Token("user", "drover:edit", "drover:sandbox"), y.Token("viewer", "drover:view")
 	lease := func(token string, seconds int) (sandbox.Grant, error) {
@@ -279,9 +286,7 @@ func leasesNeedNoObject(y *yard) {
 		grants[grant.Node] = grant
 	}
 	check.Is(y, check.Err(lease(user, 0)), driver.ErrExhausted)
-	quota := &corev1.ResourceQuota{}
-	check.OK(y, y.API.Get(ctx, client.ObjectKey{Namespace: "default", Name: "few"}, quota))
-	check.Equal(y, quota.Status.Used.Name(agents.QuotaSandboxes, "").Value(), 3)
+	awaitUse(3)
 
 	// A lease outlasts its node's process, and any node's router leads to it.
 	mine := grants["b"]

@@ -3,7 +3,6 @@ package e2e_test
 import (
 	"bufio"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -48,8 +47,10 @@ func TestHooksRunOnceForEachStartAndStop(t *testing.T) {
 	postStart("Succeeded")
 	s.Kill()
 	s.Up()
+	s.InGuest("web", "true")
 	apply("echo again >>/root/hooks; echo no good; exit 3")
 	s.Do("restart", "web")
+	check.Equal(t, len(calls), 1)
 	check.Equal(t, <-calls, "/drain?vm=web")
 	check.Contains(t, postStart("Failed"), "exited with 3", "no good")
 	check.Equal(t, s.Do("exec", "web", "--", "sh", "-c", "cat /root/hooks; grep -c url:/index.html /root/requests"), "start\nstop\nagain\n1\n")
@@ -78,10 +79,8 @@ func TestALaunchedVMIsReachedThroughItsPortsAndScreen(t *testing.T) {
 
 	forwarded := tunnel(s, "port-forward", "web", ":80")
 	for _, address := range []string{fmt.Sprint("127.0.0.1:", port), forwarded, forwarded} {
-		response, err := http.Get("http://" + address)
-		check.OK(t, err)
-		check.Equal(t, string(check.Must(io.ReadAll(response.Body))(t)), "page\n")
-		check.OK(t, response.Body.Close())
+		page, _ := testenv.Get(address, "/")
+		check.Equal(t, page, "page\n")
 	}
 
 	screen := check.Must(net.Dial("tcp", tunnel(s, "vnc", "web")))(t)

@@ -38,7 +38,6 @@ func read(t *testing.T) (in machine.ProviderInputs) {
 			in.Provider = &api.Provider{}
 			check.OK(t, runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, in.Provider))
 		case "Secret":
-			secret.Data = map[string][]byte{}
 			check.OK(t, runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, &secret))
 			if secrets[secret.Name] = secret.Data; secret.Data == nil {
 				secrets[secret.Name] = map[string][]byte{}

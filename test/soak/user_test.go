@@ -14,7 +14,6 @@ import (
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -128,9 +127,7 @@ func (u *user) await(obj client.Object, conditions *[]metav1.Condition, also fun
 }
 
 func (u *user) awaitGone(obj client.Object) {
-	check.Eventually(u, "the end of "+obj.GetName(), func() (bool, any) {
-		return apierrors.IsNotFound(u.api.Get(u.Context(), client.ObjectKeyFromObject(obj), obj)), obj
-	})
+	testenv.AwaitGone(u, u.api, obj)
 }
 
 // shell repeats a command until it gets through, so it has to be one that can be repeated.

@@ -27,28 +27,6 @@ func (s *Standalone) Acknowledged(vm, file string) (last int) {
 	return last
 }
 
-// InGuest waits until a script succeeds in a guest, and returns its output.
-func (s *Standalone) InGuest(vm, script string) string {
-	s.Helper()
-	return s.succeed("exec", vm, "--", "sh", "-ec", script)
-}
-
-// InSandbox is InGuest for a sandbox.
-func (s *Standalone) InSandbox(name, script string) string {
-	s.Helper()
-	return s.succeed("sandbox", "exec", name, "--", "sh", "-ec", script)
-}
-
-func (s *Standalone) succeed(args ...string) (stdout string) {
-	s.Helper()
-	check.Eventually(s, fmt.Sprint(args), func() (bool, any) {
-		out, stderr, code := s.Try("", args...)
-		stdout = out
-		return code == 0, stderr
-	})
-	return stdout
-}
-
 // AwaitMigration waits for the latest VMMigration of a VM in the home namespace to be as wanted.
 func (s *Standalone) AwaitMigration(vm, what string, wanted func(api.VMMigrationStatus) bool) (status api.VMMigrationStatus) {
 	s.Helper()

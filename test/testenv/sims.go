@@ -12,12 +12,28 @@ import (
 	"github.com/drover-vm/drover/test/host"
 	"github.com/drover-vm/drover/test/sim/pvecluster"
 	"github.com/drover-vm/drover/test/sim/standin"
+	"github.com/drover-vm/drover/test/sim/vcenter"
 )
 
 func (s *Standalone) file(content []byte) string {
 	path := filepath.Join(s.TempDir(), "file")
 	check.OK(s, os.WriteFile(path, content, 0o600))
 	return path
+}
+
+// NewVCenter starts a simulated one for the length of the test. flags are those of `provider add` that lead to it.
+func (s *Standalone) NewVCenter() (_ *vcenter.VCenter, flags []string) {
+	v := check.Must(vcenter.Start())(s)
+	s.Cleanup(v.Close)
+	return v, []string{"--endpoint", v.URL, "--ca-file", s.file(v.CA)}
+}
+
+// AddVCenter starts a simulated vCenter, and adds it as the Provider vcenter.
+func (s *Standalone) AddVCenter() *vcenter.VCenter {
+	s.Helper()
+	v, flags := s.NewVCenter()
+	s.Feed(vcenter.Username+"\n"+vcenter.Password+"\n", append([]string{"provider", "add", "vcenter"}, flags...)...)
+	return v
 }
 
 // AddProxmox starts a simulated cluster, and adds it as the Provider pve.

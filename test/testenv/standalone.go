@@ -3,6 +3,7 @@ package testenv
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -146,6 +147,28 @@ func (s *Standalone) AssertEmpty() {
 func Manifest(name, more string) string {
 	return "---\n{apiVersion: " + api.GroupVersion.String() + ", kind: VirtualMachine, metadata: {name: " + name +
 		"}, spec: {classRef: {name: tiny}, imageRef: {name: tiny}, " + more + "}}\n"
+}
+
+// InGuest waits until a script succeeds in a guest, and returns its output.
+func (s *Standalone) InGuest(vm, script string) string {
+	s.Helper()
+	return s.succeed("exec", vm, "--", "sh", "-ec", script)
+}
+
+// InSandbox is InGuest for a sandbox.
+func (s *Standalone) InSandbox(name, script string) string {
+	s.Helper()
+	return s.succeed("sandbox", "exec", name, "--", "sh", "-ec", script)
+}
+
+func (s *Standalone) succeed(args ...string) (stdout string) {
+	s.Helper()
+	check.Eventually(s, fmt.Sprint(args), func() (bool, any) {
+		out, stderr, code := s.Try("", args...)
+		stdout = out
+		return code == 0, stderr
+	})
+	return stdout
 }
 
 // CrashDuring creates VMs and then deletes them, kills the control plane in the middle of each, when crashNow

@@ -3,6 +3,7 @@
 package testenv
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,10 +11,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
+	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/gofrs/flock"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -136,4 +139,13 @@ func Grammar(t check.T, obj client.Object, conditions []metav1.Condition) *metav
 	want := map[metav1.ConditionStatus]int{metav1.ConditionFalse: 1, metav1.ConditionUnknown: 1}[ready.Status]
 	check.That(t, explanations == want && ready.Message != "", "the conditions break the grammar: %v", conditions)
 	return ready
+}
+
+// AwaitGone waits until the API server has no such object.
+func AwaitGone(t testing.TB, c client.Client, obj client.Object) {
+	t.Helper()
+	check.Eventually(t, "the end of "+obj.GetName(), func() (bool, any) {
+		// It also serves in a test's cleanup.
+		return apierrors.IsNotFound(c.Get(context.WithoutCancel(t.Context()), client.ObjectKeyFromObject(obj), obj)), obj
+	})
 }

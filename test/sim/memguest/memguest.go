@@ -55,11 +55,14 @@ func (r *Runtime) Start(_ context.Context, l node.Launch) (node.Guest, wire.Stat
 // Recover implements node.Runtime.
 func (r *Runtime) Recover(_ context.Context, wanted map[string]node.Launch) (map[string]node.Guest, error) {
 	found := map[string]node.Guest{}
-	for _, l := range r.Running() {
-		if _, stays := wanted[l.ID]; stays {
-			found[l.ID] = r.guest(l.ID)
+	r.mu.Lock()
+	guests := maps.Clone(r.guests)
+	r.mu.Unlock()
+	for id, g := range guests {
+		if _, stays := wanted[id]; stays {
+			found[id] = g
 		} else {
-			r.guest(l.ID).End()
+			g.End()
 		}
 	}
 	return found, nil

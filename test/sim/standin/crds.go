@@ -3,6 +3,7 @@ package standin
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -21,12 +22,17 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+// kinds are those of KubeVirt and CDI that the stand-in acts on.
+func kinds() []client.Object {
+	return []client.Object{
+		&kv.VirtualMachine{}, &kv.VirtualMachineInstance{}, &cdi.DataVolume{}, &snapshotv1.VirtualMachineSnapshot{}, &snapshotv1.VirtualMachineRestore{},
+		&clonev1.VirtualMachineClone{}, &exportv1.VirtualMachineExport{}, &kv.VirtualMachineInstanceMigration{},
+	}
+}
+
 func (k *KubeVirt) install(dir string) error {
 	var lists []*metav1.PartialObjectMetadataList
-	for _, obj := range []client.Object{
-		&kv.VirtualMachine{}, &kv.VirtualMachineInstance{}, &cdi.DataVolume{}, &cdi.CDIConfig{}, &snapshotv1.VirtualMachineSnapshot{}, &snapshotv1.VirtualMachineRestore{},
-		&clonev1.VirtualMachineClone{}, &exportv1.VirtualMachineExport{}, &kv.VirtualMachineInstanceMigration{},
-	} {
+	for _, obj := range append(kinds(), &cdi.CDIConfig{}) {
 		kind, _ := k.Client.GroupVersionKindFor(obj)
 		plural, root := strings.ToLower(kind.Kind)+"s", schemaOf(reflect.TypeOf(obj))
 		root.Properties["metadata"] = apiextensionsv1.JSONSchemaProps{Type: "object"}
@@ -74,9 +80,7 @@ func schemaOf(t reflect.Type) apiextensionsv1.JSONSchemaProps {
 		s.Type, s.Properties = "object", map[string]apiextensionsv1.JSONSchemaProps{}
 		for field := range t.Fields() {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name == "" && field.Anonymous {
-				for inner, property := range schemaOf(field.Type).Properties {
-					s.Properties[inner] = property
-				}
+				maps.Copy(s.Properties, schemaOf(field.Type).Properties)
 			} else if name != "" && name != "-" {
 				s.Properties[name] = schemaOf(field.Type)
 			}

@@ -35,10 +35,7 @@ clusters: [{name: c, cluster: {server: "https://%s", certificate-authority-data:
 
 // Requests counts those that have come to the front since the last call.
 func (k *KubeVirt) Requests() int {
-	k.counting.Lock()
-	defer k.counting.Unlock()
-	defer func() { k.requests = 0 }()
-	return k.requests
+	return int(k.requests.Swap(0))
 }
 
 func (k *KubeVirt) serve(config *rest.Config) error {
@@ -71,9 +68,7 @@ func (k *KubeVirt) serve(config *rest.Config) error {
 		_ = json.NewEncoder(w).Encode(request)
 	})
 	k.front = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		k.counting.Lock()
-		k.requests++
-		k.counting.Unlock()
+		k.requests.Add(1)
 		switch bearer := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "); {
 		case r.URL.Path == "/v1beta1/upload":
 			k.upload(w, r, bearer)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http/httptest"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -61,8 +62,7 @@ type KubeVirt struct {
 	// tokens are the Secrets of exports.
 	tokens []*corev1.Secret
 
-	counting sync.Mutex
-	requests int
+	requests atomic.Int64
 }
 
 // Start needs an administrator's config. crds is a folder with KubeVirt's and CDI's own, or empty; those that it lacks
@@ -137,11 +137,7 @@ func (k *KubeVirt) follow(config *rest.Config, scheme *runtime.Scheme) error {
 			queue.Add(name.Namespace)
 		}
 	}
-	for _, obj := range []client.Object{
-		&kv.VirtualMachine{}, &kv.VirtualMachineInstance{}, &cdi.DataVolume{}, &corev1.PersistentVolumeClaim{},
-		&snapshotv1.VirtualMachineSnapshot{}, &snapshotv1.VirtualMachineRestore{}, &clonev1.VirtualMachineClone{},
-		&exportv1.VirtualMachineExport{}, &kv.VirtualMachineInstanceMigration{},
-	} {
+	for _, obj := range append(kinds(), &corev1.PersistentVolumeClaim{}) {
 		kind, _ := k.Client.GroupVersionKindFor(obj)
 		informer, err := informers.GetInformer(k.ctx, &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind}})
 		if err == nil {

@@ -1,6 +1,7 @@
 package vcenter
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -43,7 +44,7 @@ func unshare(v reflect.Value) {
 // overlay returns base with what is set in change. vCenter merges so, and the simulator replaces.
 func overlay[T any](base, change *T) *T {
 	if base == nil || change == nil {
-		return deepCopy(firstOf(change, base))
+		return deepCopy(cmp.Or(change, base))
 	}
 	merged := deepCopy(base)
 	for field, value := range reflect.ValueOf(change).Elem().Fields() {
@@ -52,13 +53,6 @@ func overlay[T any](base, change *T) *T {
 		}
 	}
 	return merged
-}
-
-func firstOf[T any](a, b *T) *T {
-	if a != nil {
-		return a
-	}
-	return b
 }
 
 // mergeOptions removes a key that is set to nothing. It drops those with which the simulator would start containers on

@@ -1,8 +1,8 @@
 package vcenter
 
 import (
-	"crypto/sha1" //nolint:gosec // vCenter names certificates so.
-	"fmt"
+	//nolint:gosec // vCenter names certificates so.
+
 	"io"
 	"maps"
 	"net"
@@ -187,7 +187,7 @@ func (*extras) TerminateProcessInGuest(req *types.TerminateProcessInGuest) soap.
 }
 
 func (v *VCenter) thumbprint() string {
-	return strings.ReplaceAll(fmt.Sprintf("% X", sha1.Sum(v.server.Certificate().Raw)), " ", ":") //nolint:gosec // As above.
+	return soap.ThumbprintSHA1(v.server.Certificate())
 }
 
 func (e *extras) AcquireTicket(req *types.AcquireTicket) soap.HasFault {

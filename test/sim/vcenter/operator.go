@@ -13,22 +13,18 @@ import (
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/simulator"
 	"github.com/vmware/govmomi/vim25/types"
-)
 
-// T is a test.
-type T interface {
-	Helper()
-	Fatalf(format string, args ...any)
-}
+	"github.com/drover-vm/drover/test/check"
+)
 
 // Operator works on the VCenter behind a driver's back, as drivertest.Operator says. An id is a managed object ID.
 type Operator struct {
 	v *VCenter
-	t T
+	t check.T
 }
 
 // Operator returns one whose failures are t's.
-func (v *VCenter) Operator(t T) Operator { return Operator{v, t} }
+func (v *VCenter) Operator(t check.T) Operator { return Operator{v, t} }
 
 func (o Operator) must(made ref, err error) string {
 	o.t.Helper()

@@ -69,7 +69,7 @@ type VCenter struct {
 	server *httptest.Server
 	dir    string
 	closed chan struct{}
-	// world is held while a task changes anything, and while a collector reads.
+	// world is held while one of our methods or tasks changes anything, and while a collector reads.
 	world sync.Mutex
 	work  sync.WaitGroup
 	site  site

@@ -201,6 +201,13 @@ func (e *extras) MarkAsVirtualMachine(ctx *simulator.Context, req *types.MarkAsV
 	return &methods.MarkAsVirtualMachineBody{Res: &types.MarkAsVirtualMachineResponse{}}
 }
 
+// UnregisterVM is the simulator's, which tells of a removal before it has made it.
+func (e *extras) UnregisterVM(ctx *simulator.Context, req *types.UnregisterVM) soap.HasFault {
+	e.world.Lock()
+	defer e.world.Unlock()
+	return vmAt(ctx, req.This).UnregisterVM(ctx, req)
+}
+
 func (e *extras) DestroyTask(ctx *simulator.Context, req *types.Destroy_Task) soap.HasFault {
 	task := e.task(ctx, req.This, "Destroy_Task", "destroy", func() (any, types.BaseMethodFault) {
 		if req.This.Type != "VirtualMachine" {

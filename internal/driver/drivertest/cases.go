@@ -55,7 +55,7 @@ func absent(r *Rig) {
 	m := r.Machine("a", "vm")
 	check.Is(r, check.Err(r.Submit(m, driverv1.IfAbsent_IF_ABSENT_UNSPECIFIED)), driver.ErrNotFound)
 	check.Is(r, check.Err(r.SetPower(r.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_START)), driver.ErrNotFound)
-	check.OK(r, r.Delete(r.Context(), m.GetOwner()))
+	check.OK(r, r.remove(m))
 	check.Equal(r, len(check.Must(r.Check(r.Context(), m))(r).GetRefusals()), 0)
 	check.Is(r, check.Err(r.Get(r.Context(), m.GetOwner())), driver.ErrNotFound)
 
@@ -70,7 +70,7 @@ func createsOnce(r *Rig) {
 		errs    [4]error
 	)
 	for i := range errs {
-		creates.Go(func() { _, errs[i] = r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE) })
+		creates.Go(func() { errs[i] = r.tryCreate(m) })
 	}
 	creates.Wait()
 	check.OK(r, errors.Join(errs[:]...))
@@ -96,12 +96,7 @@ func checksTheMark(r *Rig) {
 	ours, theirs := r.Machine("a", "vm"), r.Machine("a", "vm")
 	before := r.Create(theirs)
 	ours.Cpus = 2
-	for _, err := range []error{
-		check.Err(r.Get(r.Context(), ours.GetOwner())),
-		check.Err(r.Submit(ours, driverv1.IfAbsent_IF_ABSENT_CREATE_AND_START)),
-		check.Err(r.SetPower(r.Context(), ours.GetOwner(), driverv1.PowerAction_POWER_ACTION_START)),
-		r.Delete(r.Context(), ours.GetOwner()),
-	} {
+	for _, err := range r.everyCall(ours) {
 		check.Is(r, err, driver.ErrNotOurs, theirs.GetOwner().GetId())
 	}
 	check.Equal(r, check.Must(r.List(r.Context()))(r), []*driverv1.State{before})
@@ -115,8 +110,8 @@ func keepsNamespacesApart(r *Rig) {
 		ids[r.Create(m).GetId()] = true
 	}
 	check.Equal(r, len(ids), len(machines))
-	check.OK(r, r.Delete(r.Context(), machines[0].GetOwner()))
-	check.OK(r, r.Delete(r.Context(), machines[0].GetOwner()))
+	check.OK(r, r.remove(machines[0]))
+	check.OK(r, r.remove(machines[0]))
 	for _, m := range machines[1:] {
 		check.Equal(r, r.State(m).GetLost(), "")
 	}
@@ -178,7 +173,7 @@ func watches(r *Rig) {
 	r.Update(old)
 	r.Stop(old)
 	expect(&driverv1.Event{Kind: &driverv1.Event_Changed{Changed: r.Create(young)}})
-	check.OK(r, r.Delete(r.Context(), old.GetOwner()))
+	check.OK(r, r.remove(old))
 	expect(&driverv1.Event{Kind: &driverv1.Event_Gone{Gone: old.GetOwner()}})
 }
 

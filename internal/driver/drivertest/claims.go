@@ -143,25 +143,25 @@ func hasOneHolder(r *Rig) {
 	r.Start(first)
 	first.Disks = first.GetDisks()[:1]
 	// Some hypervisors take a disk away without asking its guest.
-	if len(r.settle(first).GetRestartFields()) > 0 {
+	if len(r.Update(first).GetRestartFields()) > 0 {
 		r.keptFromOthers(disk, first)
 	}
 	r.Stop(first)
-	r.settle(first)
+	r.Update(first)
 	r.heldBy(disk, nil)
-	r.settle(second)
+	r.Update(second)
 	r.holds(second, contents{"": inert, "data": then["data"]})
 
 	// It can come back, and does not go with a VM that once had it.
 	then["data"] = r.scribble(second)["data"]
 	first.Disks, second.Disks = append(first.Disks, disk), second.GetDisks()[:1]
-	r.settle(second)
-	r.settle(first)
+	r.Update(second)
+	r.Update(first)
 	check.OK(r, r.remove(second))
 	r.holds(first, then)
 
 	first.Disks = first.GetDisks()[:1]
-	r.settle(first)
+	r.Update(first)
 	check.OK(r, r.dropClaim(r.Context(), disk.GetClaim()))
 	check.Equal(r, r.Start(first).GetLost(), "")
 }
@@ -172,7 +172,7 @@ func goesToOneOfMany(r *Rig) {
 	errs := make([]error, len(machines))
 	var creates sync.WaitGroup
 	for i, m := range machines {
-		creates.Go(func() { _, errs[i] = r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE) })
+		creates.Go(func() { errs[i] = r.tryCreate(m) })
 	}
 	creates.Wait()
 	winner := slices.Index(errs, nil)
@@ -220,12 +220,12 @@ func followsSnapshots(r *Rig) {
 	second.Disks = second.GetDisks()[:1]
 	// Some hypervisors detach no disk that a snapshot has.
 	if len(check.Must(r.Check(r.Context(), second))(r).GetRefusals()) == 0 {
-		r.settle(second)
+		r.Update(second)
 	}
 	r.Reopen()
 	r.keptFromOthers(disk, second)
 	r.DropSnapshot(second, id)
-	r.settle(second)
+	r.Update(second)
 	third := r.handOn("third", disk, then)
 	r.DropSnapshot(second, r.Snapshot(second, SnapshotSpec("without")).GetId())
 	check.OK(r, r.remove(second))

@@ -49,7 +49,6 @@ func (r *Rig) clone(spec *driverv1.CloneSpec) *driverv1.State {
 	return state
 }
 
-// standsAlone is trap 8.
 func standsAlone(kind driverv1.CloneKind) func(*Rig) {
 	return func(r *Rig) {
 		source := r.withData("source")
@@ -79,7 +78,7 @@ func standsAlone(kind driverv1.CloneKind) func(*Rig) {
 
 		check.OK(r, r.remove(source))
 		check.Equal(r, r.clone(spec).GetId(), made.GetId())
-		check.Equal(r, r.settle(m).GetClone(), made.GetClone())
+		check.Equal(r, r.Update(m).GetClone(), made.GetClone())
 		r.holds(m, ours)
 		state = r.Start(m)
 		check.That(r, state.GetPower() == on && state.GetLost() == "", "without its source the clone has the state %v", state)
@@ -156,7 +155,7 @@ func pairsDisks(r *Rig) {
 	check.Equal(r, r.clone(spec).GetCpus(), 2)
 	r.Reopen()
 	check.Equal(r, check.Must(r.Check(r.Context(), m))(r).GetRefusals(), nil)
-	r.settle(m)
+	r.Update(m)
 	r.holds(m, then.grown(m))
 	check.Equal(r, sizes(r.Snapshot(m, SnapshotSpec("s"))), map[string]uint64{"new": dataBytes, "larger": 2 * dataBytes, "smaller": dataBytes})
 }

@@ -17,7 +17,10 @@ const brief = 300 * time.Millisecond
 func (r *Rig) briefly(call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(r.Context(), brief)
 	defer cancel()
-	return call(ctx)
+	began := time.Now()
+	err := call(ctx)
+	check.That(r, time.Since(began) < driver.DefaultConnections.Timeout, "the call outlasted its context, and gave %v", err)
+	return err
 }
 
 func (r *Rig) awaitHealth() {

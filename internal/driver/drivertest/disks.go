@@ -81,7 +81,7 @@ func (r *Rig) Arrive(m *driverv1.Machine, c map[string][]byte) (landings []*driv
 		}
 		return len(ids) > 0, nil
 	})
-	check.Must(r.Finish(func() (*driverv1.State, error) { return r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE) }))(r)
+	r.Create(m)
 	r.awaitDisks(m)
 	return landings
 }
@@ -182,7 +182,7 @@ func followsChanges(r *Rig) {
 	second := r.Snapshot(m, SnapshotSpec("second")).GetId()
 	check.That(r, round(second, first, after) <= dataBytes/4+cluster, "more was copied than had changed")
 
-	check.Must(r.Finish(func() (*driverv1.State, error) { return r.Snapshots().DeleteSnapshot(ctx, m.GetOwner(), first) }))(r)
+	r.DropSnapshot(m, first)
 	r.Stop(m)
 	r.fill(m, m.GetDisks()[1], 9, dataBytes-sector, sector)
 	check.Equal(r, round("", second, r.read(m)), cluster)

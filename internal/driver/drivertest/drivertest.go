@@ -115,6 +115,19 @@ func everyCase() (all []testCase) {
 	})
 }
 
+// What a case needs of a Hypervisor.
+const anOperator, aLink, aGuest = "Operator", "Link", "real guest"
+
+func (h Hypervisor) lacks(need string) bool {
+	return need == anOperator && h.Operator == nil || need == aLink && h.Link == nil || need == aGuest && h.SimulatedGuest
+}
+
+type testCase struct {
+	name  string
+	needs string
+	run   func(*Rig)
+}
+
 func directly(_ *testing.T, d driver.Driver) driver.Driver { return d }
 
 func run(t *testing.T, hypervisor func(*testing.T) Hypervisor, wrap func(*testing.T, driver.Driver) driver.Driver, all []testCase) {

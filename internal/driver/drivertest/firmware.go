@@ -45,13 +45,12 @@ func (r *Rig) bears(m *driverv1.Machine, want string) {
 	check.That(r, variables == want && indices == want, "%s has the variables %q and the TPM indices %q, want %q", m.GetDisplayName(), variables, indices, want)
 }
 
-// keepsFirmwareState is traps 10 and 11.
 func keepsFirmwareState(r *Rig) {
 	source := r.Machine("a", "source")
 	source.MemoryMib, source.Platform = 512, &driverv1.Platform{Uefi: true, Tpm: "2.0"}
 	r.launchGuest(source)
 	r.engrave(source, 1)
-	cold := r.Snapshot(source, quiescedSpec("cold"))
+	cold := r.Snapshot(source, QuiescedSpec("cold"))
 	check.Equal(r, cold.GetPlatform(), source.GetPlatform())
 	r.engrave(source, 2)
 	_, answers := r.startEcho(source)

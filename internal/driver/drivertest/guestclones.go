@@ -43,7 +43,6 @@ func (r *Rig) launchSource() (*driverv1.Machine, *driverv1.State) {
 	return m, booted
 }
 
-// outlivesItsSource is traps 8 and 13.
 func outlivesItsSource(r *Rig) {
 	source, booted := r.launchSource()
 	// Only quiescing brings this to the disk in time.
@@ -82,7 +81,7 @@ func (r *Rig) draw(m *driverv1.Machine) map[string]bool {
 	return numbers
 }
 
-// forks is trap 34. It makes two clones, as a kernel also reseeds by itself now and then.
+// forks makes two clones, as a kernel also reseeds by itself now and then.
 func forks(r *Rig) {
 	source, booted := r.launchSource()
 	_, answers := r.startEcho(source)

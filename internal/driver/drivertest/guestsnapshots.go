@@ -18,24 +18,12 @@ var guestSnapshotCases = []feature{
 	{"an encrypted disk is reverted and cloned", canClone, keepsEncryptedData},
 }
 
-func quiescedSpec(name string) *driverv1.SnapshotSpec {
-	spec := SnapshotSpec(name)
-	spec.Quiesce = driverv1.Quiesce_QUIESCE_MUST
-	return spec
-}
-
-func memorySpec(name string) *driverv1.SnapshotSpec {
-	spec := SnapshotSpec(name)
-	spec.Memory = true
-	return spec
-}
-
 func bringsAFileBack(r *Rig) {
 	m := r.Machine("a", "vm")
 	booted := r.launchGuest(m)
 	// The file is now in the guest's cache alone, and only quiescing brings it to the disk in time.
 	r.Shell(m, "mount -o remount,async /; echo then >/root/kept")
-	s := r.Snapshot(m, quiescedSpec("s"))
+	s := r.Snapshot(m, QuiescedSpec("s"))
 	check.That(r, s.GetConsistency() == driverv1.Consistency_CONSISTENCY_QUIESCED && s.GetConsistencyCause() == "", "the snapshot is %v", s)
 	r.Shell(m, "rm /root/kept; echo since >/root/later; sync")
 	r.runsOn(m, booted)
@@ -55,7 +43,7 @@ func thaws(r *Rig) {
 		r.runsOn(m, booted)
 		check.Equal(r, tree(r.DropSnapshot(m, spec.GetId())), "")
 	}
-	spec := quiescedSpec("s")
+	spec := QuiescedSpec("s")
 	r.interrupt(m, r.snapshotCall(m, spec))
 	r.Reopen()
 	writesAgain(spec)
@@ -68,7 +56,7 @@ func thaws(r *Rig) {
 	for n, broke := 1, true; broke; n++ {
 		r.Log("losing answer", n)
 		r.AwaitGuest(m)
-		spec := quiescedSpec("s")
+		spec := QuiescedSpec("s")
 		link.CutAt(n)
 		broke = check.Err(r.snapshotCall(m, spec)(r.Context())) != nil
 		r.Reopen(link.Mend)
@@ -83,7 +71,7 @@ func keepsAProcess(r *Rig) {
 	pid, answers := r.startEcho(m)
 	r.Shell(m, "echo then >/root/f")
 	awaitClock := r.putClockBack(m)
-	s := r.Snapshot(m, memorySpec("s"))
+	s := r.Snapshot(m, MemorySpec("s"))
 	check.That(r, s.GetConsistency() == driverv1.Consistency_CONSISTENCY_MEMORY && s.GetSizeBytes() > 16<<20, "the snapshot is %v", s)
 	r.runsOn(m, booted)
 	r.AwaitGuest(m)
@@ -161,7 +149,7 @@ func keepsEncryptedData(r *Rig) {
 	for _, disk := range m.GetDisks() {
 		disk.KeyProvider = "standard"
 	}
-	check.Must(r.Finish(func() (*driverv1.State, error) { return r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE) }))(r)
+	r.Create(m)
 	r.boot(m)
 	const read = "cat /root/f; head -n1 /dev/vdb"
 	write := func(word string) { r.Shell(m, "echo "+word+" | tee /root/f >/dev/vdb; sync") }

@@ -11,19 +11,6 @@ import (
 	"github.com/drover-vm/drover/test/check"
 )
 
-// What a case needs of a Hypervisor.
-const anOperator, aLink, aGuest = "Operator", "Link", "real guest"
-
-func (h Hypervisor) lacks(need string) bool {
-	return need == anOperator && h.Operator == nil || need == aLink && h.Link == nil || need == aGuest && h.SimulatedGuest
-}
-
-type testCase struct {
-	name  string
-	needs string
-	run   func(*Rig)
-}
-
 var trapCases = []testCase{
 	{"a stranger's VM with our name is not touched", anOperator, sparesAStranger},
 	{"a renamed VM is found by its mark", anOperator, followsARename},
@@ -61,10 +48,10 @@ func sparesAStranger(r *Rig) {
 	theirs := operator.Create(m.GetDisplayName())
 	before, left := operator.Hardware(theirs), operator.Leftovers()
 	check.Is(r, check.Err(r.Get(r.Context(), m.GetOwner())), driver.ErrNotFound)
-	check.OK(r, r.Delete(r.Context(), m.GetOwner()))
+	check.OK(r, r.remove(m))
 	check.That(r, r.Create(m).GetId() != theirs, "the stranger's VM was taken for ours")
 	check.Equal(r, len(check.Must(r.List(r.Context()))(r)), 1)
-	check.OK(r, r.Delete(r.Context(), m.GetOwner()))
+	check.OK(r, r.remove(m))
 	check.Equal(r, operator.Hardware(theirs), before)
 	check.Equal(r, slices.Sorted(slices.Values(operator.Leftovers())), slices.Sorted(slices.Values(left)))
 }
@@ -132,7 +119,7 @@ func sparesAForeignDisk(r *Rig) {
 	m.MemoryMib = 320
 	AddDisk(m, "data", 1<<30)
 	check.Equal(r, len(r.Update(m).GetForeign()), 1)
-	check.OK(r, r.Delete(r.Context(), m.GetOwner()))
+	check.OK(r, r.remove(m))
 	check.That(r, exists(), "the disk was destroyed with the VM")
 }
 

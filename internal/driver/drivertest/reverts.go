@@ -55,14 +55,8 @@ func (r *Rig) grow(m *driverv1.Machine, i int, size uint64) bool {
 		return false
 	}
 	m.Disks[i].SizeBytes = size
-	r.settle(m)
+	r.Update(m)
 	return true
-}
-
-// settle is Update for a change that may take its time.
-func (r *Rig) settle(m *driverv1.Machine) *driverv1.State {
-	r.Helper()
-	return check.Must(r.Finish(func() (*driverv1.State, error) { return r.Submit(m, driverv1.IfAbsent_IF_ABSENT_UNSPECIFIED) }))(r)
 }
 
 // sizes gives those of a snapshot's disks, but for the boot disk's, which an image may have decided.
@@ -83,7 +77,7 @@ func keepsTheMachine(r *Rig) {
 	old := r.Snapshot(m, SnapshotSpec("old"))
 	m.Cpus = 2
 	AddDisk(m, "added", dataBytes)
-	r.settle(m)
+	r.Update(m)
 	if r.grow(m, 1, 2*dataBytes) {
 		r.holds(m, then.grown(m))
 		r.fill(m, m.GetDisks()[1], 1, dataBytes, cluster)
@@ -121,7 +115,7 @@ func resumes(r *Rig) {
 
 	r.Stop(m)
 	m.MemoryMib = 320
-	r.settle(m)
+	r.Update(m)
 	r.scribble(m)
 	r.Reopen()
 	resume("memory_mib")

@@ -131,31 +131,35 @@ func (r *Rig) Submit(m *driverv1.Machine, ifAbsent driverv1.IfAbsent) (*driverv1
 // Create makes m, and leaves it off.
 func (r *Rig) Create(m *driverv1.Machine) *driverv1.State {
 	r.Helper()
-	return check.Must(r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE))(r)
+	return check.Must(r.Finish(func() (*driverv1.State, error) { return r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE) }))(r)
 }
 
 // Launch makes m and starts it.
 func (r *Rig) Launch(m *driverv1.Machine) *driverv1.State {
 	r.Helper()
-	return check.Must(r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE_AND_START))(r)
+	return check.Must(r.Finish(func() (*driverv1.State, error) { return r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE_AND_START) }))(r)
 }
 
 // Update applies m to its existing VM.
 func (r *Rig) Update(m *driverv1.Machine) *driverv1.State {
 	r.Helper()
-	return check.Must(r.Submit(m, driverv1.IfAbsent_IF_ABSENT_UNSPECIFIED))(r)
+	return check.Must(r.Finish(func() (*driverv1.State, error) { return r.Submit(m, driverv1.IfAbsent_IF_ABSENT_UNSPECIFIED) }))(r)
 }
 
 // Start powers m on.
 func (r *Rig) Start(m *driverv1.Machine) *driverv1.State {
 	r.Helper()
-	return check.Must(r.SetPower(r.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_START))(r)
+	return check.Must(r.Finish(func() (*driverv1.State, error) {
+		return r.SetPower(r.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_START)
+	}))(r)
 }
 
 // Stop cuts m's power.
 func (r *Rig) Stop(m *driverv1.Machine) *driverv1.State {
 	r.Helper()
-	return check.Must(r.SetPower(r.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_STOP))(r)
+	return check.Must(r.Finish(func() (*driverv1.State, error) {
+		return r.SetPower(r.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_STOP)
+	}))(r)
 }
 
 // State returns m's state.

@@ -127,7 +127,6 @@ func (w *world) copySome(source, v *modelVM, base *modelSnapshot) (wanted []*dri
 	return wanted
 }
 
-// enlarge is trap 12.
 func (w *world) enlarge(v *modelVM) {
 	i := w.random.IntN(len(v.GetDisks()))
 	if i == 0 && !w.hasData() {
@@ -149,7 +148,7 @@ func (w *world) addDisk(v *modelVM) {
 	w.halt(v)
 	AddDisk(v.Machine, w.name("d"), dataBytes/2)
 	w.tell("add a disk to %v", v)
-	w.settle(v.Machine)
+	w.Update(v.Machine)
 	v.disks = v.disks.grown(v.Machine)
 }
 

@@ -59,7 +59,11 @@ func attaches(r *Rig, m *driverv1.Machine) {
 	in, keys := io.Pipe()
 	var shown strings.Builder
 	ended := make(chan error, 1)
-	go func() { ended <- console.Attach(r.Context(), m.GetOwner(), in, &shown) }()
+	go func() {
+		err := console.Attach(r.Context(), m.GetOwner(), in, &shown)
+		in.CloseWithError(err)
+		ended <- err
+	}()
 	check.Eventually(r, "the answer in the log", func() (bool, any) {
 		check.Must(io.WriteString(keys, "echo sum-$((40+2))\n"))(r)
 		var log strings.Builder

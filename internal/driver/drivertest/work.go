@@ -31,6 +31,20 @@ func SnapshotSpec(name string) *driverv1.SnapshotSpec {
 	return &driverv1.SnapshotSpec{Id: uuid.NewString(), Object: name, Name: name}
 }
 
+// QuiescedSpec is SnapshotSpec for a guest that must be frozen.
+func QuiescedSpec(name string) *driverv1.SnapshotSpec {
+	spec := SnapshotSpec(name)
+	spec.Quiesce = driverv1.Quiesce_QUIESCE_MUST
+	return spec
+}
+
+// MemorySpec is SnapshotSpec with the memory.
+func MemorySpec(name string) *driverv1.SnapshotSpec {
+	spec := SnapshotSpec(name)
+	spec.Memory = true
+	return spec
+}
+
 // TrySnapshot takes a snapshot of m.
 func (r *Rig) TrySnapshot(m *driverv1.Machine, spec *driverv1.SnapshotSpec) (*driverv1.State, error) {
 	r.Helper()

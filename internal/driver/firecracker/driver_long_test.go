@@ -56,7 +56,6 @@ func TestLongConformance(t *testing.T) {
 	}
 }
 
-// This is trap 21.
 func TestLongAGuestPowersOffRebootsAndRunsOnFromMemory(t *testing.T) {
 	if !host.InNamespace(t) {
 		return

@@ -55,6 +55,7 @@ func TestSSHChecksTheHostAndTriesAWrongPasswordOnce(t *testing.T) {
 		check.That(t, !strings.Contains(err.Error(), "not-the-password"), "the error has the password: %v", err)
 	}
 	failures := func() int { return strings.Count(sshd.Log(), "Failed password") }
+	check.Eventually(t, "the first try", func() (bool, any) { return failures() > 0, sshd.Log() })
 	check.Equal(t, failures(), 1)
 	now.Step(3 * time.Minute)
 	check.Eventually(t, "the second try", func() (bool, any) { return failures() == 2, sshd.Log() })
@@ -109,11 +110,18 @@ func TestReadsComeFromTheCacheUntilASilentHostIsGivenUp(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
 	link := l.overTCP()
-	l.config.Connections.Timeout = 3 * time.Second
 	r := l.rig()
 	m := r.Machine("a", "vm")
 	m.CloudInit.UserData = []byte("#!/bin/sh\n")
-	state := r.Create(m)
+	r.Create(m)
+	// Only the silent host is to run out of time, so setting up and clearing away get the usual.
+	l.config.Connections.Timeout = 3 * time.Second
+	r.Reopen()
+	check.Eventually(t, "the first session", func() (bool, any) {
+		err := check.Err(r.Check(t.Context(), m))
+		return err == nil, err
+	})
+	state := r.State(m)
 	link.Freeze()
 	check.Equal(t, r.State(m), state)
 	check.Equal(t, r.Update(m), state)
@@ -127,6 +135,8 @@ func TestReadsComeFromTheCacheUntilASilentHostIsGivenUp(t *testing.T) {
 	})
 	link.Mend()
 	check.Eventually(t, "the next session", func() (bool, any) { return check.Err(r.List(t.Context())) == nil, nil })
+	l.config.Connections.Timeout = driver.DefaultConnections.Timeout
+	r.Reopen()
 }
 
 // tap counts the calls for definitions, and for lists of snapshots, that pass it on their way to libvirtd.

@@ -23,12 +23,6 @@ const (
 	instant = driverv1.CloneKind_CLONE_KIND_INSTANT
 )
 
-func memorySpec() *driverv1.SnapshotSpec {
-	spec := drivertest.SnapshotSpec("memory")
-	spec.Memory = true
-	return spec
-}
-
 func TestLongAnAdoptedDiskIsItsLowestLayer(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
@@ -43,7 +37,7 @@ func TestLongAnAdoptedDiskIsItsLowestLayer(t *testing.T) {
 	id := l.CreateAsVirtRigaud("old")
 	l.SetPower(id, true)
 	m := adopt(id, "old")
-	awake := r.Snapshot(m, memorySpec()).GetId()
+	awake := r.Snapshot(m, drivertest.MemorySpec("memory")).GetId()
 	check.Equal(t, len(r.State(m).GetForeign()), 1)
 	r.Stop(m)
 	l.write(r, m, 1)
@@ -63,7 +57,7 @@ func TestLongAnAdoptedDiskIsItsLowestLayer(t *testing.T) {
 	def := l.Definition(l.Create("loose"))
 	l.Sh("qemu-img create -qf qcow2 /var/lib/loose 8M")
 	def.Devices.Disks[0].Source.File.File = "/var/lib/loose"
-	check.Is(t, check.Err(r.TrySnapshot(adopt(l.Define(def), "loose"), memorySpec())), driver.ErrUnsupported, "storage pool")
+	check.Is(t, check.Err(r.TrySnapshot(adopt(l.Define(def), "loose"), drivertest.MemorySpec("memory"))), driver.ErrUnsupported, "storage pool")
 }
 
 func TestLongAFullPoolHarmsNothing(t *testing.T) {
@@ -91,7 +85,7 @@ func TestLongAFullPoolHarmsNothing(t *testing.T) {
 	fill()
 	unharmed(check.Err(r.TryClone(drivertest.CloneSpec(m, "clone", linked))))
 	started := r.Start(m)
-	unharmed(check.Err(r.TrySnapshot(m, memorySpec())))
+	unharmed(check.Err(r.TrySnapshot(m, drivertest.MemorySpec("memory"))))
 	check.Equal(t, r.State(m).GetBootId(), started.GetBootId())
 	r.Stop(m)
 
@@ -131,7 +125,7 @@ func TestLongEncryptedLayersKeepTheirKey(t *testing.T) {
 	r.AwaitGuest(m)
 	write := func(word string) { r.Shell(m, "yes "+word+"-in-the-clear | head -c 100000 >/dev/vdb; sync") }
 	write("then")
-	check.Is(t, check.Err(r.TrySnapshot(m, memorySpec())), driver.ErrUnsupported, "in the clear")
+	check.Is(t, check.Err(r.TrySnapshot(m, drivertest.MemorySpec("memory"))), driver.ErrUnsupported, "in the clear")
 	then := r.Snapshot(m, drivertest.SnapshotSpec("then")).GetId()
 	write("since")
 	r.Stop(m)
@@ -192,7 +186,7 @@ func TestLongAResumedGuestKeepsItsMediaAndGetsTodaysRules(t *testing.T) {
 	m := blank(r, "vm")
 	onNetwork(m, "52:54:00:00:00:02", "10.9.0.2/24")
 	id := r.Launch(m).GetId()
-	awake := r.Snapshot(m, memorySpec()).GetId()
+	awake := r.Snapshot(m, drivertest.MemorySpec("memory")).GetId()
 	r.Stop(m)
 	m.CloudInit.UserData, m.Nics[0].Policy = []byte("#cloud-config\n"), &driverv1.NicPolicy{DeniedPeers: []string{"10.9.0.77/32"}}
 	r.Update(m)
@@ -214,7 +208,7 @@ func TestLongAResumedGuestKeepsItsMediaAndGetsTodaysRules(t *testing.T) {
 
 	r.Start(m)
 	check.OK(t, l.Client().DomainManagedSave(l.Domain(id), 0))
-	check.Is(t, check.Err(r.TrySnapshot(m, memorySpec())), driver.ErrUnsupported, "saved the VM's memory")
+	check.Is(t, check.Err(r.TrySnapshot(m, drivertest.MemorySpec("memory"))), driver.ErrUnsupported, "saved the VM's memory")
 	l.deleteAll(r, m)
 }
 
@@ -248,7 +242,7 @@ func TestLongWorkOnARunningVMSurvivesACrash(t *testing.T) {
 		}
 		r.Start(m)
 		write()
-		spec, then := memorySpec(), value
+		spec, then := drivertest.MemorySpec("memory"), value
 		crash(func() (*driverv1.State, error) { return r.Snapshots().CreateSnapshot(t.Context(), m.GetOwner(), spec) })
 		write()
 		revert := &driverv1.RevertSpec{Snapshot: spec.GetId(), Request: spec.GetId(), Resume: true}

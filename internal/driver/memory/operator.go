@@ -40,6 +40,9 @@ func (d *Driver) Adopt(_ context.Context, id, name string, m *driverv1.Machine) 
 	case v.Machine.GetOwner() != nil || holder != nil:
 		return nil, driver.Errorf(driver.ErrNotOurs, "the VM has another owner, or the owner another VM")
 	}
+	if err := d.idle(m.GetOwner()); err != nil {
+		return nil, err
+	}
 	d.others = slices.DeleteFunc(d.others, func(other *VM) bool { return other == v })
 	if v.Machine, v.adopted = m, true; v.Booted != nil {
 		v.Booted = m
@@ -118,6 +121,7 @@ func (o Operator) Remove(id string) {
 		o.others = slices.DeleteFunc(o.others, func(other *VM) bool { return other == v })
 		if slot := driver.Slot(v.Machine.GetOwner()); o.vms[slot] == v {
 			delete(o.vms, slot)
+			delete(o.pending, slot)
 			o.feed.Gone(v.Machine.GetOwner())
 		}
 	})

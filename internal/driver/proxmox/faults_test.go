@@ -16,14 +16,13 @@ import (
 
 var stock = &driverv1.ImageTemplate{Name: pvecluster.Template}
 
-// Traps 22 and 23.
 func TestParallelCreatesEachGetAVM(t *testing.T) {
 	r := newRig(t)
 	errs := make([]error, 20)
 	var creates sync.WaitGroup
 	for i := range errs {
 		m := r.fromTemplate(fmt.Sprint("vm-", i), stock)
-		creates.Go(func() { errs[i] = r.tryLaunch(m) })
+		creates.Go(func() { _, errs[i] = r.Finish(func() (*driverv1.State, error) { return nil, r.tryLaunch(m) }) })
 		if i%5 == 0 {
 			r.c.Create("theirs")
 		}
@@ -34,7 +33,6 @@ func TestParallelCreatesEachGetAVM(t *testing.T) {
 	check.Equal(t, strings.Count(fmt.Sprint(r.c.Leftovers()), "VM "), len(errs)+4)
 }
 
-// Trap 23.
 func TestALockIsWaitedForAndNeverForced(t *testing.T) {
 	r := newRig(t)
 	m := r.Machine("a", "vm")
@@ -54,7 +52,6 @@ func TestALockIsWaitedForAndNeverForced(t *testing.T) {
 	update.Wait()
 }
 
-// Trap 24.
 func TestAWarningIsASuccessAndAFailureHasItsLog(t *testing.T) {
 	r := newRig(t)
 	m := r.Machine("a", "vm")
@@ -68,7 +65,6 @@ func TestAWarningIsASuccessAndAFailureHasItsLog(t *testing.T) {
 	check.Contains(t, state.GetDetails()["warning"], "no efidisk configured")
 }
 
-// Trap 25.
 func TestAVMThatANodeLacksIsFoundOnAnother(t *testing.T) {
 	r := newRig(t, slowly)
 	m := r.Machine("a", "vm")

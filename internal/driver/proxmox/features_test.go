@@ -23,7 +23,7 @@ func (r *rig) has(id string, want map[string]string) {
 	}
 }
 
-// Traps 26 and 27: keys travel in the seed, byte for byte, and that goes with the VM.
+// Keys travel in the seed, byte for byte, and that goes with the VM.
 func TestTheSeedIsADiscThatFollowsTheMachine(t *testing.T) {
 	r := newRig(t)
 	m := r.Machine("a", "vm")

@@ -40,7 +40,7 @@ func TestTheAnswerFileIsStoredOnlyUntilTheFirstStart(t *testing.T) {
 	l.Start(m)
 	check.Contains(t, l.ask(m, "info block"), answersFile)
 	check.Contains(t, l.ask(m, "info qtree"), "dev: ide-hd")
-	saved := l.Snapshot(m, memorySnapshot()).GetId()
+	saved := l.Snapshot(m, drivertest.MemorySpec("s")).GetId()
 	check.Equal(t, l.holding(key), nil)
 	check.Equal(t, l.RevertTo(m, saved, true).GetPower(), driverv1.Power_POWER_ON)
 	l.Stop(m)
@@ -68,7 +68,7 @@ func TestMemoryThatCannotBeSavedOrLoadedIsToldOf(t *testing.T) {
 	m := l.inert("vm")
 	slot := l.Launch(m).GetId()
 	l.write(m, "a")
-	id := l.Snapshot(m, memorySnapshot()).GetId()
+	id := l.Snapshot(m, drivertest.MemorySpec("s")).GetId()
 	l.write(m, "b")
 	check.OK(t, os.Truncate(filepath.Join(l.dir, "vms", slot, snapshotsDir, id, memoryFile), 100<<10))
 	request := &driverv1.RevertSpec{Snapshot: id, Request: "1", Resume: true}
@@ -81,7 +81,7 @@ func TestMemoryThatCannotBeSavedOrLoadedIsToldOf(t *testing.T) {
 	m.Disks[1].Medium = driverv1.Medium_MEDIUM_NVME
 	l.Update(m)
 	l.Start(m)
-	check.Is(t, check.Err(l.TrySnapshot(m, memorySnapshot())), driver.ErrUnsupported, "nvme")
+	check.Is(t, check.Err(l.TrySnapshot(m, drivertest.MemorySpec("s"))), driver.ErrUnsupported, "nvme")
 }
 
 func TestOnlyTheSameHardwareTakesAnothersMemory(t *testing.T) {

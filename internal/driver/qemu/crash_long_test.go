@@ -31,7 +31,7 @@ func (l lab) scene() scene {
 	l.write(s.m, "aaa")
 	s.first = l.take(s.m)
 	l.write(s.m, ".bb")
-	s.second = l.Snapshot(s.m, memorySnapshot()).GetId()
+	s.second = l.Snapshot(s.m, drivertest.MemorySpec("s")).GetId()
 	l.write(s.m, "..c")
 	return s
 }
@@ -84,7 +84,7 @@ func (s scene) leadsBack(contents map[string]string) {
 
 func TestLongACrashInASnapshot(t *testing.T) {
 	atEveryStep(t, 8, func(s scene, crash func(errand)) {
-		spec := memorySnapshot()
+		spec := drivertest.MemorySpec("s")
 		e, want := snapshotErrand(s.m, spec), "abcd"
 		if crash(e); len(s.State(s.m).GetSnapshots()) == 3 {
 			want = "abc"

@@ -18,6 +18,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/drivertest"
 	"github.com/drover-vm/drover/internal/driver/qemu/watchdog"
 	"github.com/drover-vm/drover/internal/qmp"
 	"github.com/drover-vm/drover/internal/unixsock"
@@ -117,7 +118,7 @@ func TestAPausedGuestRunsOnWhenDroverIsKilled(t *testing.T) {
 	m := l.inert("vm")
 	l.Launch(m)
 	for _, fatal := range []string{"stop", "migrate"} {
-		killed := l.crash(snapshotErrand(m, memorySnapshot()), fatal, func() {
+		killed := l.crash(snapshotErrand(m, drivertest.MemorySpec("s")), fatal, func() {
 			l.awaitWatchdog(m, watchdog.Paused)
 			monitor := qmp.New(check.Must(unixsock.Dial(filepath.Join(l.vmDir(m), monitorSocket)))(t), func(qmp.Event) {})
 			var vm struct{ Status string }

@@ -20,19 +20,13 @@ import (
 	"github.com/drover-vm/drover/test/host"
 )
 
-func quiescedSnapshot() *driverv1.SnapshotSpec {
-	spec := drivertest.SnapshotSpec("s")
-	spec.Quiesce = driverv1.Quiesce_QUIESCE_MUST
-	return spec
-}
-
 func TestLongAFrozenGuestIsThawedWhenDroverIsKilled(t *testing.T) {
 	l := newLab(t)
 	m := l.Machine("a", "vm")
 	l.Launch(m)
 	l.AwaitGuest(m)
 	for _, fatal := range []string{"freeze", "transaction"} {
-		killed := l.crash(snapshotErrand(m, quiescedSnapshot()), fatal, func() {
+		killed := l.crash(snapshotErrand(m, drivertest.QuiescedSpec("s")), fatal, func() {
 			l.awaitWatchdog(m, watchdog.Frozen)
 			agent := guest.NewChannel(check.Must(unixsock.Dial(filepath.Join(l.vmDir(m), agentSocket)))(t))
 			var status string
@@ -65,8 +59,8 @@ func TestLongACommandOutlastsTheHoldingOfItsGuest(t *testing.T) {
 		ended <- err
 	}()
 	l.AwaitShell(m, "ls /tmp/begun", "/tmp/begun")
-	l.Snapshot(m, quiescedSnapshot())
-	l.Snapshot(m, memorySnapshot())
+	l.Snapshot(m, drivertest.QuiescedSpec("s"))
+	l.Snapshot(m, drivertest.MemorySpec("s"))
 	l.Shell(m, "touch /tmp/end")
 	check.OK(t, <-ended)
 	check.Equal(t, []driverv1.Power{<-held, <-held}, []driverv1.Power{driverv1.Power_POWER_ON, driverv1.Power_POWER_ON})
@@ -90,9 +84,9 @@ func TestLongAGuestResumesWithAllThatWasPluggedIn(t *testing.T) {
 	l.AwaitShell(m, "ls /dev/vdc", "/dev/vdc")
 	l.Shell(m, "echo then >/dev/vdc; sync")
 	l.AwaitShell(m, survey, "2\n1\nthen\non the disc....")
-	spec := memorySnapshot()
+	spec := drivertest.MemorySpec("s")
 	spec.Compress = true
-	compressed, plain := l.Snapshot(m, spec), l.Snapshot(m, memorySnapshot())
+	compressed, plain := l.Snapshot(m, spec), l.Snapshot(m, drivertest.MemorySpec("s"))
 	check.That(t, compressed.GetSizeBytes() < plain.GetSizeBytes()/2, "the sizes are %d and %d", compressed.GetSizeBytes(), plain.GetSizeBytes())
 
 	l.Shell(m, "echo since >/dev/vdc; sync")
@@ -114,7 +108,7 @@ func TestLongNothingOfAnEncryptedVMIsStoredInTheClear(t *testing.T) {
 	l.Shell(m, "echo "+secret+" | tee /tmp/f >/root/f")
 	first := l.take(m)
 	l.Shell(m, "echo second >>/root/f")
-	saved := l.Snapshot(m, memorySnapshot()).GetId()
+	saved := l.Snapshot(m, drivertest.MemorySpec("s")).GetId()
 	l.Shell(m, "echo third >>/root/f")
 	l.DropSnapshot(m, l.take(m))
 	forked := l.CloneOf(m, "forked", instant)

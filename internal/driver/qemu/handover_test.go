@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/drivertest"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
 )
@@ -62,7 +63,7 @@ func TestAGuestMovesLiveOnlyOnceAndWhole(t *testing.T) {
 	check.That(t, errors.Is(<-ended, context.Canceled), "the move has not been given up")
 	j.hasStayed()
 	// Saving memory goes through the same part of QEMU.
-	j.from.Snapshot(j.m, memorySnapshot())
+	j.from.Snapshot(j.m, drivertest.MemorySpec("s"))
 
 	// What the first try has copied is gone from the source.
 	for i := range j.m.GetDisks() {
@@ -87,10 +88,10 @@ func TestAGuestMovesLiveOnlyOnceAndWhole(t *testing.T) {
 
 func TestAHostRefusesAGuestThatWouldMissSomething(t *testing.T) {
 	j := newJourney(newLab(t), newLab(t), func(twin *driverv1.Machine) { twin.MemoryMib *= 2 })
-	check.Contains(t, j.move(t.Context(), j.request()).Error(), "runs on where it was", "other hardware")
+	check.Fails(t, j.move(t.Context(), j.request()), "runs on where it was", "other hardware")
 	j.hasStayed()
 
 	seen := check.Must(check.Must(j.from.Driver.(*Driver).find(j.m.GetOwner()))(t).running().cpuFeatures(t.Context()))(t)
 	check.OK(t, needFeatures(seen, seen))
-	check.Contains(t, needFeatures(seen[1:2], seen).Error(), "lacks features")
+	check.Fails(t, needFeatures(seen[1:2], seen), "lacks features")
 }

@@ -61,6 +61,7 @@ func TestSecureBootAndATPMKeepTheirState(t *testing.T) {
 		for _, pid := range host.QEMUs(t, l.dir) {
 			if host.CommandLine(t, pid)[0] == qemuSystem.Name {
 				host.Kill(t, pid)
+				break
 			}
 		}
 		check.Eventually(t, "swtpm's end", func() (bool, any) { return len(host.QEMUs(t, l.dir)) == 0, nil })

@@ -206,7 +206,11 @@ func (v *vm) look(ctx context.Context, run *instance) (settled bool) {
 	}
 	run.unanswered, settled = 0, true
 	if run.plugged.Swap(false) {
-		guest.BringOnline(ctx, run.agent)
+		// If this look runs out of time, the next one does the rest.
+		if guest.BringOnline(ctx, run.agent); ctx.Err() != nil {
+			run.plugged.Store(true)
+			settled = false
+		}
 	}
 	var addresses []string
 	for _, onNIC := range byNIC {

@@ -84,12 +84,6 @@ func (l lab) take(m *driverv1.Machine) string {
 	return l.Snapshot(m, drivertest.SnapshotSpec("s")).GetId()
 }
 
-func memorySnapshot() *driverv1.SnapshotSpec {
-	spec := drivertest.SnapshotSpec("s")
-	spec.Memory = true
-	return spec
-}
-
 func TestLayersAreMergedUnderARunningVM(t *testing.T) {
 	l := newLab(t)
 	m := l.inert("vm")
@@ -223,7 +217,7 @@ func TestAFullDiskHarmsNoSourceAndLeavesNothing(t *testing.T) {
 	ballast := filepath.Join(small, "ballast")
 	for i, room := range []int64{0, 2 << 20} {
 		check.OK(t, os.Truncate(ballast, check.Must(os.Stat(ballast))(t).Size()-room))
-		check.Is(t, check.Err(l.TrySnapshot(m, memorySnapshot())), driver.ErrExhausted, "is full")
+		check.Is(t, check.Err(l.TrySnapshot(m, drivertest.MemorySpec("s"))), driver.ErrExhausted, "is full")
 		check.Is(t, check.Err(l.TryClone(drivertest.CloneSpec(m, "clone", full))), driver.ErrExhausted, "is full")
 		check.Is(t, check.Err(l.TryRevert(m, &driverv1.RevertSpec{Snapshot: id, Request: "1"})), driver.ErrExhausted, "is full")
 		if i == 0 {

@@ -194,7 +194,7 @@ func (r *rig) outlast(clock *testclock.FakeClock, method string, call func() err
 	r.Helper()
 	ended := make(chan error, 1)
 	go func() { ended <- call() }()
-	check.Eventually(r.T, "the request", func() (bool, any) { return len(r.v.Requests(method)) > 0, r.v.Counts() })
+	check.Eventually(r.T, method, func() (bool, any) { return r.v.Held() > 0, r.v.Counts() })
 	clock.Step(driver.JobPatience)
 	check.Is(r, <-ended, driver.ErrUnderWay)
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/machine"
 	"github.com/drover-vm/drover/internal/memo"
 )
 
@@ -24,7 +25,7 @@ func (s *session) migrationOf(ctx context.Context, name string) (found *api.VMMi
 		switch m := &all.Items[i]; {
 		case m.Name == name:
 			return m, nil
-		case m.Status.StartTime == nil || m.Spec.Source.VMRef.Name != name && targetOf(m) != s.key(name):
+		case m.Status.StartTime == nil || m.Spec.Source.VMRef.Name != name && machine.TargetOf(m) != s.key(name):
 		case found == nil || found.Status.StartTime.Before(m.Status.StartTime) || found.Status.StartTime.Equal(m.Status.StartTime) && found.Status.Phase == api.MigrationPhaseFailed:
 			found = m
 		}
@@ -33,10 +34,6 @@ func (s *session) migrationOf(ctx context.Context, name string) (found *api.VMMi
 		return nil, cmp.Or(err, fmt.Errorf("there is no VMMigration %s in the namespace %s, nor one of a VM of that name", name, s.namespace))
 	}
 	return found, nil
-}
-
-func targetOf(m *api.VMMigration) client.ObjectKey {
-	return client.ObjectKey{Namespace: cmp.Or(m.Spec.Target.Namespace, m.Namespace), Name: m.Spec.Target.Name}
 }
 
 func (s *session) askOf(ctx context.Context, migration *api.VMMigration, annotation string) error {
@@ -97,7 +94,7 @@ func (a *app) rollbackCommand() *cobra.Command {
 			return fmt.Errorf("the VMMigration %s has not begun; delete it", migration.Name)
 		} else if status.CommitTime != nil && status.TargetVMRef != nil {
 			fmt.Fprintf(s.err, "warning: this destroys the VM %s, and all that it has written since %s is lost\n",
-				strings.TrimPrefix(targetOf(migration).String(), s.namespace+"/"), status.CommitTime.Format(time.RFC3339))
+				strings.TrimPrefix(machine.TargetOf(migration).String(), s.namespace+"/"), status.CommitTime.Format(time.RFC3339))
 			if err := confirm(); err != nil {
 				return err
 			}

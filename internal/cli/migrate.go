@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/machine"
 	"github.com/drover-vm/drover/internal/memo"
 )
 
@@ -232,7 +233,7 @@ func (s *session) seeThrough(ctx context.Context, migration *api.VMMigration, ou
 	if fmt.Fprintf(s.err, "%s: %s", source, printable(status.Message)); status.Downtime != nil {
 		fmt.Fprintf(s.err, ", after a downtime of %s", status.Downtime.Duration)
 	}
-	key := targetOf(migration)
+	key := machine.TargetOf(migration)
 	if fmt.Fprintln(s.err); key == s.key(source) {
 		return output.print(s.out, presentable(migration), "")
 	} else if err := s.client.Get(ctx, key, target); err != nil {

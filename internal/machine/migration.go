@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/driver"
@@ -189,3 +190,8 @@ func (b *migrationBuilder) nics() {
 
 // PlatformOf is what a class gives its VMs. class may be nil.
 func PlatformOf(class *api.VMClass) *driverv1.Platform { return platform(new(orZero(class).Spec)) }
+
+// TargetOf names the VM that a migration makes.
+func TargetOf(migration *api.VMMigration) types.NamespacedName {
+	return types.NamespacedName{Namespace: cmp.Or(migration.Spec.Target.Namespace, migration.Namespace), Name: migration.Spec.Target.Name}
+}

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -237,8 +236,6 @@ func (p *Pool) isClosed() bool {
 	return p.closed
 }
 
-type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-
 // Source feeds a controller with the requests that affected gives for each event of any driver.
 func (p *Pool) Source(affected func(context.Context, *driverv1.Event) []reconcile.Request) source.Source {
 	return subscribe(p, &p.listeners, affected)
@@ -250,7 +247,7 @@ func (p *Pool) Probes(affected func(context.Context, client.ObjectKey) []reconci
 }
 
 func subscribe[T any](p *Pool, list *[]func(T), affected func(context.Context, T) []reconcile.Request) source.Source {
-	return source.Func(func(ctx context.Context, q queue) error {
+	return source.Func(func(ctx context.Context, q refs.Queue) error {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		*list = append(*list, func(news T) {

@@ -233,8 +233,7 @@ func (p *pass) takeCensus(ctx context.Context) error {
 }
 
 func (p *pass) soon(wait time.Duration) {
-	wait = max(wait, time.Millisecond)
-	p.wake = min(cmp.Or(p.wake, wait), wait)
+	p.wake = status.Sooner(p.wake, max(wait, time.Millisecond))
 }
 
 // judge blocks the VMs that have blockers. Without a census, the last findings stand.

@@ -69,7 +69,7 @@ func (p *pass) report(err error) (outcome *status.NotReady) {
 		outcome = status.Waiting("%s, and %d wait for their cutover", progress, count[drover.PlanStaged])
 	}
 	if outcome != nil {
-		outcome.After = min(cmp.Or(outcome.After, p.wake), cmp.Or(p.wake, outcome.After))
+		outcome.After = status.Sooner(outcome.After, p.wake)
 	}
 	next.Message = status.Conditions{List: &next.Conditions, Generation: p.plan.Generation}.Summarize(outcome, progress)
 	return outcome

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -22,8 +21,6 @@ import (
 	"github.com/drover-vm/drover/internal/kubeconfig"
 	"github.com/drover-vm/drover/internal/urlguard"
 )
-
-type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
 // unusable says that a pool's settings lead to no cluster.
 type unusable struct{ error }
@@ -47,7 +44,7 @@ type clusters struct {
 
 	mu    sync.Mutex
 	life  context.Context
-	queue queue
+	queue refs.Queue
 	// open is by Secret, with the zero key for Drover's own cluster, and so are the values of uses, by member.
 	open  map[client.ObjectKey]*cluster
 	uses  map[client.ObjectKey]client.ObjectKey
@@ -55,7 +52,7 @@ type clusters struct {
 }
 
 // Start implements source.Source.
-func (c *clusters) Start(ctx context.Context, queue queue) error {
+func (c *clusters) Start(ctx context.Context, queue refs.Queue) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.life, c.queue = ctx, queue

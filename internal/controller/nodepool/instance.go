@@ -45,6 +45,12 @@ func (p *pass) publish(ctx context.Context, v verdict) error {
 	instance := p.instances.named(instanceName(p.key))
 	switch {
 	case instance == nil:
+		// The cache may not show yet that the last one went with its CRD.
+		if err := defined(ctx, p.live); errors.As(err, new(disowned)) {
+			return nil
+		} else if err != nil {
+			return err
+		}
 		instance = &deckhouse.Instance{ObjectMeta: metav1.ObjectMeta{
 			Name: instanceName(p.key), Finalizers: []string{deckhouse.FinalizerInstance},
 			Labels: map[string]string{

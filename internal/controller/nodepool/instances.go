@@ -30,7 +30,7 @@ type instances struct {
 }
 
 // Start implements source.Source. Each Instance wakes its member, which is how strays are found.
-func (i *instances) Start(ctx context.Context, queue queue) error {
+func (i *instances) Start(ctx context.Context, queue refs.Queue) error {
 	i.list = func(ctx context.Context) (client.ObjectList, error) {
 		list := &deckhouse.InstanceList{}
 		return list, i.live.List(ctx, list)

@@ -54,7 +54,7 @@ func Setup(ctx context.Context, mgr manager.Manager, resolver refs.Resolver, poo
 			For(&api.VirtualMachine{}, builder.WithPredicates(predicate.NewPredicateFuncs(mayBePooled))).
 			Watches(&api.VirtualMachine{}, handler.EnqueueRequestsFromMapFunc(r.brakedBeside)).
 			Watches(&api.VMSet{}, handler.EnqueueRequestsFromMapFunc(r.membersOfSet), builder.WithPredicates(status.Edited)).
-			Watches(&api.VMSet{}, handler.Funcs{DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ queue) { r.notices.forget(e.Object) }}).
+			Watches(&api.VMSet{}, handler.Funcs{DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ refs.Queue) { r.notices.forget(e.Object) }}).
 			WatchesMetadata(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(r.onSecret)).
 			WatchesMetadata(definition(), handler.EnqueueRequestsFromMapFunc(r.onDefinition)).
 			WatchesRawSource(r.clusters).

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -16,6 +15,7 @@ import (
 
 	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
 )
 
@@ -24,9 +24,8 @@ const recountDelay = 500 * time.Millisecond
 
 // Setup adds the controller that keeps Drover's lines in the status of ResourceQuotas. Kubernetes' own leaves them alone.
 func Setup(mgr manager.Manager) error {
-	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 	r := reconciler{mgr.GetClient()}
-	soon := func(ctx context.Context, obj client.Object, q queue) {
+	soon := func(ctx context.Context, obj client.Object, q refs.Queue) {
 		var quotas corev1.ResourceQuotaList
 		// Reading a cache fails only at shutdown.
 		_ = r.List(ctx, &quotas, client.InNamespace(obj.GetNamespace()), client.UnsafeDisableDeepCopy)
@@ -35,8 +34,8 @@ func Setup(mgr manager.Manager) error {
 		}
 	}
 	recount := handler.Funcs{
-		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) { soon(ctx, e.ObjectNew, q) },
-		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { soon(ctx, e.Object, q) },
+		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q refs.Queue) { soon(ctx, e.ObjectNew, q) },
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q refs.Queue) { soon(ctx, e.Object, q) },
 	}
 	return builder.ControllerManagedBy(mgr).
 		For(&corev1.ResourceQuota{}).

@@ -80,7 +80,7 @@ func (f *Fleet) reconcileClaim(ctx context.Context, request reconcile.Request) (
 	}
 	result, err := status.Finish(ctx, f.client, c.claim, &c.claim.Status, c.next, outcome)
 	if left, ends := c.left(); ends && err == nil {
-		result.RequeueAfter = max(min(cmp.Or(result.RequeueAfter, left), left), time.Millisecond)
+		result.RequeueAfter = status.Sooner(result.RequeueAfter, max(left, time.Millisecond))
 	}
 	return result, err
 }

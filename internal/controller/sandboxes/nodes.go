@@ -10,13 +10,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	agents "github.com/drover-vm/drover/api/agents/v1beta1"
 	ext "github.com/drover-vm/drover/api/agentsext/v1beta1"
+	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/sandbox"
 	"github.com/drover-vm/drover/internal/sandbox/dial"
 )
@@ -30,12 +30,10 @@ const (
 
 var relabelled = predicate.LabelChangedPredicate{}
 
-type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-
 // feed is a controller's source. What comes before that has started is sent again when its node is next heard in full.
-type feed struct{ queue atomic.Pointer[queue] }
+type feed struct{ queue atomic.Pointer[refs.Queue] }
 
-func (f *feed) Start(_ context.Context, q queue) error {
+func (f *feed) Start(_ context.Context, q refs.Queue) error {
 	f.queue.Store(&q)
 	return nil
 }

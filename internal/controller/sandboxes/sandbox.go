@@ -71,12 +71,11 @@ func (f *Fleet) reconcileSandbox(ctx context.Context, request reconcile.Request)
 		return reconcile.Result{RequeueAfter: time.Second}, nil
 	}
 	result, err := p.report(ctx, err)
-	if left := again.RequeueAfter; err == nil && left > 0 {
-		result.RequeueAfter = min(cmp.Or(result.RequeueAfter, left), left)
+	if err == nil {
+		result.RequeueAfter = status.Sooner(result.RequeueAfter, again.RequeueAfter)
 	}
 	if at := p.object.Spec.ShutdownTime; err == nil && at != nil && !p.expired {
-		left := max(at.Sub(f.Clock.Now()), time.Millisecond)
-		result.RequeueAfter = min(cmp.Or(result.RequeueAfter, left), left)
+		result.RequeueAfter = status.Sooner(result.RequeueAfter, max(at.Sub(f.Clock.Now()), time.Millisecond))
 	}
 	return result, err
 }

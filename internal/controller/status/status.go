@@ -4,6 +4,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -175,6 +176,9 @@ func Finish[S any](ctx context.Context, c client.Client, obj client.Object, curr
 	}
 	return reconcile.Result{RequeueAfter: outcome.After}, nil
 }
+
+// Sooner returns the shorter of two waits, of which zero is never.
+func Sooner(a, b time.Duration) time.Duration { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
 func clip(message string) string {
 	if len(message) > maxMessage {

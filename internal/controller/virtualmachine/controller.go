@@ -138,7 +138,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	result, err := status.Finish(ctx, r.client, vm, &vm.Status, p.report(outcome), outcome)
 	if s := p.standing; err == nil && s != nil && s.lasts > 0 {
-		result.RequeueAfter = min(cmp.Or(result.RequeueAfter, s.lasts), s.lasts)
+		result.RequeueAfter = status.Sooner(result.RequeueAfter, s.lasts)
 	}
 	return result, err
 }

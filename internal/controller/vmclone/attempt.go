@@ -57,7 +57,7 @@ func (p *pass) work(ctx context.Context) error {
 	var ended setback
 	if deadline, running := p.deadline(); !errors.As(err, &ended) && err != nil && running && memo.Outcome(p.clone) == "" {
 		outcome, left := status.Of(err), deadline.Sub(p.clock.Now())
-		if outcome.After = min(cmp.Or(outcome.After, left), left); left > 0 {
+		if outcome.After = status.Sooner(outcome.After, left); left > 0 {
 			return outcome
 		}
 		ended = tryAgain(api.ReasonFailed, "it was not finished within %s: %v", p.timeout(), err)

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -33,15 +32,14 @@ type collector struct {
 
 func setUpCollector(mgr manager.Manager, pool *drivers.Pool) error {
 	c := collector{cache: mgr.GetClient(), live: mgr.GetAPIReader(), pool: pool}
-	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-	soon := func(ctx context.Context, obj client.Object, q queue) {
+	soon := func(ctx context.Context, obj client.Object, q refs.Queue) {
 		for _, request := range refs.Requests(ctx, c.cache, &api.ProviderList{}, func(provider client.Object) bool { return mayHold(provider, obj) }) {
 			q.AddAfter(request, collectDelay)
 		}
 	}
 	mayFree := handler.Funcs{
-		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { soon(ctx, e.Object, q) },
-		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) {
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q refs.Queue) { soon(ctx, e.Object, q) },
+		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q refs.Queue) {
 			if !equality.Semantic.DeepEqual(holds(e.ObjectOld), holds(e.ObjectNew)) {
 				soon(ctx, e.ObjectNew, q)
 			}

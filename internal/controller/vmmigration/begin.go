@@ -71,7 +71,7 @@ func (p *pass) preflight(ctx context.Context) (plan *memo.Journey, f preflight.F
 		return nil, nil, err
 	}
 	host, err := refs.Existing(p.source)
-	if err := cmp.Or(err, p.Resolver.MayCreate(ctx, targetOf(p.migration).Namespace, p.migration.Namespace)); err != nil {
+	if err := cmp.Or(err, p.Resolver.MayCreate(ctx, machine.TargetOf(p.migration).Namespace, p.migration.Namespace)); err != nil {
 		return nil, nil, err
 	}
 	if adoption.IsObserved(p.source) {
@@ -241,7 +241,7 @@ func (p *pass) place(ctx context.Context) error {
 
 func (p *pass) order(ctx context.Context) error {
 	from, to, err := p.sides(ctx)
-	if err := cmp.Or(err, p.Resolver.MayCreate(ctx, targetOf(p.migration).Namespace, p.migration.Namespace)); err != nil {
+	if err := cmp.Or(err, p.Resolver.MayCreate(ctx, machine.TargetOf(p.migration).Namespace, p.migration.Namespace)); err != nil {
 		return err
 	}
 	state, err := from.Get(ctx, p.sourceOwner())
@@ -257,7 +257,7 @@ func (p *pass) order(ctx context.Context) error {
 	switch err := p.client.Create(ctx, facts.Target); {
 	case apierrors.IsAlreadyExists(err):
 		// It may be our own, from a create whose reply was lost.
-		if err := p.Live.Get(ctx, targetOf(p.migration), facts.Target); err != nil {
+		if err := p.Live.Get(ctx, machine.TargetOf(p.migration), facts.Target); err != nil {
 			return err
 		}
 	case apierrors.IsInvalid(err) || apierrors.IsForbidden(err):
@@ -267,7 +267,7 @@ func (p *pass) order(ctx context.Context) error {
 	}
 	p.target = facts.Target
 	if p.disown(); p.target == nil {
-		return giveUp(api.ReasonConflict, "there already is a VM %s, and it is never overwritten; choose another name", targetOf(p.migration))
+		return giveUp(api.ReasonConflict, "there already is a VM %s, and it is never overwritten; choose another name", machine.TargetOf(p.migration))
 	}
 	return nil
 }

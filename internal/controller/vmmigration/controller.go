@@ -4,7 +4,6 @@
 package vmmigration
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -28,6 +27,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/networks"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
+	"github.com/drover-vm/drover/internal/machine"
 	"github.com/drover-vm/drover/internal/memo"
 	"github.com/drover-vm/drover/internal/placement"
 	"github.com/drover-vm/drover/internal/preflight"
@@ -85,16 +85,12 @@ func sourceOf(migration *api.VMMigration) client.ObjectKey {
 	return client.ObjectKey{Namespace: migration.Namespace, Name: migration.Spec.Source.VMRef.Name}
 }
 
-func targetOf(migration *api.VMMigration) client.ObjectKey {
-	return client.ObjectKey{Namespace: cmp.Or(migration.Spec.Target.Namespace, migration.Namespace), Name: migration.Spec.Target.Name}
-}
-
 // Setup adds the controller to mgr.
 func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
 	r := &reconciler{Options: options, client: mgr.GetClient(), events: mgr.GetEventRecorder("drover"), started: options.Clock.Now()}
 	err := mgr.GetFieldIndexer().IndexField(ctx, &api.VMMigration{}, involves, func(obj client.Object) []string {
 		if migration := obj.(*api.VMMigration); migration.Status.CompletionTime == nil {
-			return []string{sourceOf(migration).String(), targetOf(migration).String(), understudyOf(migration).String()}
+			return []string{sourceOf(migration).String(), machine.TargetOf(migration).String(), understudyOf(migration).String()}
 		}
 		return nil
 	})
@@ -156,7 +152,7 @@ func (p *pass) load(ctx context.Context) (err error) {
 	if p.j, err = memo.JourneyOf(p.migration); err != nil {
 		return err
 	}
-	for vm, key := range map[**api.VirtualMachine]client.ObjectKey{&p.source: sourceOf(p.migration), &p.target: targetOf(p.migration)} {
+	for vm, key := range map[**api.VirtualMachine]client.ObjectKey{&p.source: sourceOf(p.migration), &p.target: machine.TargetOf(p.migration)} {
 		*vm = &api.VirtualMachine{}
 		if err := p.client.Get(ctx, key, *vm); apierrors.IsNotFound(err) {
 			*vm = nil
@@ -188,7 +184,7 @@ func (p *pass) sourceOwner() *driverv1.Owner {
 }
 
 func (p *pass) targetOwner() *driverv1.Owner {
-	key := targetOf(p.migration)
+	key := machine.TargetOf(p.migration)
 	return &driverv1.Owner{Id: p.migration.Annotations[api.AnnotationID], Namespace: key.Namespace, Name: key.Name}
 }
 
@@ -203,7 +199,7 @@ func (p *pass) left(ctx context.Context) (haul.Side, error) {
 }
 
 func (p *pass) reached(ctx context.Context) (haul.Side, error) {
-	return haul.Open(ctx, p.client, p.Pool, p.targetProvider(), targetOf(p.migration).Namespace)
+	return haul.Open(ctx, p.client, p.Pool, p.targetProvider(), machine.TargetOf(p.migration).Namespace)
 }
 
 func (p *pass) sides(ctx context.Context) (from, to haul.Side, err error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/controller/status"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/machine"
 	"github.com/drover-vm/drover/internal/memo"
 	"github.com/drover-vm/drover/internal/preflight"
 	"github.com/drover-vm/drover/internal/transfer"
@@ -79,7 +80,7 @@ func (p *pass) needSourceHeld(ctx context.Context) error {
 // create has the target made, off, and proves its disks.
 func (p *pass) create(ctx context.Context) error {
 	if memo.ArrivalOf(p.target).Stage == memo.Copying && p.j.Moves {
-		if err := p.Book.HandOver(ctx, sourceOf(p.migration), targetOf(p.migration)); err != nil {
+		if err := p.Book.HandOver(ctx, sourceOf(p.migration), machine.TargetOf(p.migration)); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -69,7 +70,11 @@ func (p *pass) travel(ctx context.Context) error {
 		}
 		if ended := (setback{}); errors.As(err, &ended) && ctx.Err() == nil {
 			p.fail(ended)
-			err = nil
+			if err = nil; !equality.Semantic.DeepEqual(p.next.ValidationResults, p.migration.Status.ValidationResults) {
+				// Only the status has a check's verdict, so that is written before a conflict can end the pass.
+				p.work.End(p.key)
+				err = after(0, "%s", ended.Message)
+			}
 		}
 		if status.Moot(ctx, err) {
 			return err
@@ -159,7 +164,7 @@ func (p *pass) bounded(err error) error {
 		from = p.started
 	}
 	outcome, left := status.Of(err), timeout-p.Clock.Since(from)
-	if outcome.After = min(cmp.Or(outcome.After, left), left); left > 0 {
+	if outcome.After = status.Sooner(outcome.After, left); left > 0 {
 		return outcome
 	}
 	return setback{Failure: memo.Failure{Reason: api.ReasonFailed, Message: fmt.Sprintf("it was not finished within %s: %.700v", timeout, err)}}

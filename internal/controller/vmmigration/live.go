@@ -13,6 +13,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/haul"
 	"github.com/drover-vm/drover/internal/controller/status"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/machine"
 	"github.com/drover-vm/drover/internal/memo"
 	"github.com/drover-vm/drover/internal/placement"
 	"github.com/drover-vm/drover/internal/preflight"
@@ -32,7 +33,7 @@ func (p *pass) judgeMove(ctx context.Context, side haul.Side, state *driverv1.St
 	}
 	host := spec.Target.Host
 	spec.Target.Name, spec.Target.Namespace, spec.Target.ProviderRef, spec.Target.Host, spec.Target.PowerOn = "", "", api.ObjectRef{}, "", false
-	f.BlockIf(targetOf(p.migration) != sourceOf(p.migration) || !equality.Semantic.DeepEqual(spec.Target, api.MigrationTarget{}) || spec.Source.DeleteAfterMigration, "Target",
+	f.BlockIf(machine.TargetOf(p.migration) != sourceOf(p.migration) || !equality.Semantic.DeepEqual(spec.Target, api.MigrationTarget{}) || spec.Source.DeleteAfterMigration, "Target",
 		"within one Provider the VM stays itself; give the target the source's name and at most a host, and leave out deleteAfterMigration")
 	f.BlockIf(p.source.Spec.Placement != nil && p.source.Spec.Placement.Host != "", "Target", "the VM's spec.placement.host pins it; take that out")
 	f.BlockIf(len(p.source.Spec.HostDevices) > 0, "Passthrough", "the VM has devices of its host; take them out of spec.hostDevices")

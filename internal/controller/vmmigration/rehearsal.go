@@ -18,6 +18,7 @@ import (
 	"github.com/drover-vm/drover/internal/controller/ledger"
 	"github.com/drover-vm/drover/internal/controller/refs"
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/machine"
 	"github.com/drover-vm/drover/internal/memo"
 	"github.com/drover-vm/drover/internal/preflight"
 	"github.com/drover-vm/drover/internal/screenshot"
@@ -29,7 +30,7 @@ import (
 const bootTime = 2 * time.Minute
 
 func understudyOf(migration *api.VMMigration) client.ObjectKey {
-	return client.ObjectKey{Namespace: targetOf(migration).Namespace, Name: memo.Name(migration.Spec.Target.Name, "test")}
+	return client.ObjectKey{Namespace: machine.TargetOf(migration).Namespace, Name: memo.Name(migration.Spec.Target.Name, "test")}
 }
 
 func (p *pass) owesRehearsal() bool {

@@ -51,7 +51,7 @@ func (p *pass) sweep(ctx context.Context) error {
 		return err
 	}
 	if p.j.Host == "" {
-		p.releaseLandings(ctx, targetOf(p.migration))
+		p.releaseLandings(ctx, machine.TargetOf(p.migration))
 	}
 	if err := p.clearStage(ctx); err != nil {
 		return err
@@ -109,7 +109,7 @@ func (p *pass) discard(ctx context.Context) error {
 		return err
 	}
 	if p.j.Moves && p.source != nil {
-		if err := p.Book.HandOver(ctx, targetOf(p.migration), sourceOf(p.migration)); err != nil {
+		if err := p.Book.HandOver(ctx, machine.TargetOf(p.migration), sourceOf(p.migration)); err != nil {
 			return err
 		}
 	}
@@ -203,7 +203,7 @@ func (p *pass) whyNoRollback(ctx context.Context) (string, error) {
 		return "the source has since been moved by the VMMigration " + fence, nil
 	}
 	first := machine.Ancestor(p.source, p.sourceOwner())
-	for _, namespace := range []string{p.migration.Namespace, targetOf(p.migration).Namespace} {
+	for _, namespace := range []string{p.migration.Namespace, machine.TargetOf(p.migration).Namespace} {
 		var vms api.VirtualMachineList
 		if err := p.client.List(ctx, &vms, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
 			return "", err
@@ -211,7 +211,7 @@ func (p *pass) whyNoRollback(ctx context.Context) (string, error) {
 		for i := range vms.Items {
 			vm := &vms.Items[i]
 			key, kin := client.ObjectKeyFromObject(vm), machine.Ancestor(vm, refs.OwnerOf(vm)).GetId() == first.GetId()
-			if kin && key != sourceOf(p.migration) && key != targetOf(p.migration) && !vm.Spec.Disconnected && !meta.IsStatusConditionTrue(vm.Status.Conditions, api.ConditionFenced) {
+			if kin && key != sourceOf(p.migration) && key != machine.TargetOf(p.migration) && !vm.Spec.Disconnected && !meta.IsStatusConditionTrue(vm.Status.Conditions, api.ConditionFenced) {
 				return fmt.Sprintf("the guest has moved on to the VM %s; roll that migration back first", key), nil
 			}
 		}

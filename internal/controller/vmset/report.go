@@ -41,7 +41,7 @@ func (p *pass) report(trouble *status.NotReady) (api.VMSetStatus, *status.NotRea
 	outcome := cmp.Or(trouble, wait)
 	for _, m := range p.members {
 		if left := p.untilAvailable(m); m.Ready && !m.Available && outcome != nil {
-			outcome.After = min(cmp.Or(outcome.After, max(left, 1)), max(left, 1))
+			outcome.After = status.Sooner(outcome.After, max(left, 1))
 		}
 	}
 	conditions := status.Conditions{List: &next.Conditions, Generation: p.set.Generation}

@@ -118,7 +118,7 @@ func (r *reconciler) Reconcile(ctx context.Context, object *api.VMSnapshot) (rec
 	outcome := status.Of(err)
 	result, err := status.Finish(ctx, r.client, object, &object.Status, p.report(outcome), outcome)
 	if nap := min(max(p.wake.Sub(r.clock.Now()), time.Millisecond), longestNap); !p.wake.IsZero() && err == nil {
-		result.RequeueAfter = min(cmp.Or(result.RequeueAfter, nap), nap)
+		result.RequeueAfter = status.Sooner(result.RequeueAfter, nap)
 	}
 	return result, err
 }

@@ -15,6 +15,7 @@ import (
 
 	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
 	"github.com/drover-vm/drover/internal/driver/memory"
+	"github.com/drover-vm/drover/internal/memo"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
 )
@@ -95,8 +96,8 @@ func TestAPlanMovesNothingWhileItIsBlocked(t *testing.T) {
 
 func TestARehearsalLeavesItsSourceRunningAndKeepsWhatItCopied(t *testing.T) {
 	m := newMove(t)
-	m.create(m.home, attachment, "stage", "network: {type: isolated, subnets: [192.0.2.0/24]}")
-	m.create(m.home, attachment, "open", "network: {type: nat, subnets: [198.51.100.0/24]}")
+	m.await(m.create(m.home, attachment, "stage", "network: {type: isolated, subnets: [192.0.2.0/24]}"), "Ready")
+	m.await(m.create(m.home, attachment, "open", "network: {type: nat, subnets: [198.51.100.0/24]}"), "Ready")
 	e := m.plan("Warm", "checks: {checkBoot: true}, rehearsalNetworkRef: {name: open}, limits: {bandwidth: 10Mi}, waves: [{name: one, vms: [web]}]")
 	e.ask("test one")
 	check.Contains(t, e.reaches(drover.PlanFailed).VMs[0].Message, "give the rehearsal an isolated one")
@@ -138,6 +139,7 @@ func TestAFailureHoldsItsWaveAndNothingElse(t *testing.T) {
 {name: two, vms: [mail], cutover: {at: %q}}, {name: three, vms: [wiki], cutover: {manual: true}}]`, host, port, m.clock.Now().Add(time.Hour).UTC().Format(time.RFC3339))
 	e := m.plan("Cold", "started: true, "+strings.Replace(waves, "VERB", "fail", 1), "db", "mail", "wiki")
 	check.Contains(t, e.reaches(drover.PlanFailed, drover.PlanStaged, drover.PlanStaged).Waves[0].Message, "the hook before it has failed")
+	e.await(e.plan, "Failed", "2 of its VMs hold it")
 	check.Equal(t, e.booted(), []string{"db", "mail", "web", "wiki"})
 	e.skip(time.Hour, e.plan)
 	e.reaches(drover.PlanFailed, drover.PlanMoved, drover.PlanStaged)
@@ -158,6 +160,39 @@ func TestAFailureHoldsItsWaveAndNothingElse(t *testing.T) {
 		return slices.Equal(e.booted(), []string{"db", "mail-q", "web", "wiki-q"}), e.booted()
 	})
 	check.That(t, e.real(e.web).Data == precious, "the source has lost its data")
+}
+
+func TestAHookThatEndsInAHeldWaveIsNotRunAgain(t *testing.T) {
+	var requests atomic.Int32
+	held := make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch requests.Add(1) {
+		case 1:
+			w.WriteHeader(http.StatusInternalServerError)
+		case 2:
+			select {
+			case <-held:
+			case <-r.Context().Done():
+			}
+		}
+	}))
+	t.Cleanup(server.Close)
+	host, port, _ := strings.Cut(server.Listener.Addr().String(), ":")
+	e := newMove(t).plan("Cold", fmt.Sprintf("started: true, waves: [{name: one, vms: [web, db], before: {httpGet: {host: %s, port: %s}}}]", host, port), "db")
+	e.reaches(drover.PlanFailed)
+	close(held)
+	for _, name := range []string{"out-web", "out-db"} {
+		migration := e.appeared("VMMigration", name)
+		check.Eventually(t, "the note of its hook", func() (bool, any) {
+			hooks := memo.PlannedOf(e.backUp(migration)).Hooks
+			return len(hooks) == 1, hooks
+		})
+	}
+	e.stop()
+	e.ask("start one")
+	e.start()
+	e.reaches(drover.PlanMoved)
+	check.Equal(t, requests.Load(), 3)
 }
 
 func TestAPlanKeepsItsLimitsFull(t *testing.T) {

@@ -67,6 +67,16 @@ func (r *Runner) Once(object client.ObjectKey, kind, occasion string, limit time
 	return false, nil
 }
 
+// Outcome says how an errand stands, and starts none.
+func (r *Runner) Outcome(object client.ObjectKey, kind, occasion string) (ended bool, _ error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if last := r.runs[object][kind]; last != nil && last.occasion == occasion {
+		return last.ended, last.err
+	}
+	return false, nil
+}
+
 // Drop ends and forgets an object's errands: all, or those of these kinds.
 func (r *Runner) Drop(object client.ObjectKey, kinds ...string) {
 	r.mu.Lock()

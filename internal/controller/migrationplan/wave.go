@@ -18,15 +18,8 @@ import (
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/adoption"
 	"github.com/drover-vm/drover/internal/fleet"
-	"github.com/drover-vm/drover/internal/hook"
 	"github.com/drover-vm/drover/internal/memo"
-	"github.com/drover-vm/drover/internal/urlguard"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
-)
-
-const (
-	before, after = "before", "after"
-	hookTime      = 10 * time.Minute
 )
 
 // surge is one wave in a pass.
@@ -44,10 +37,11 @@ func (p *pass) advance(ctx context.Context, wave drover.Wave, earlier, counted b
 	for _, name := range wave.VMs {
 		s.members = append(s.members, p.members[name])
 	}
-	var err error
+	err := s.noteHooks(ctx)
 	switch {
 	case s.Order == memo.RollBack:
-		err = s.rollBack(ctx)
+		err = errors.Join(err, s.rollBack(ctx))
+	case err != nil:
 	case s.Retry:
 		err = s.clearFailures(ctx)
 	case s.Order == memo.RolledBack, p.plan.Spec.Paused:
@@ -159,8 +153,8 @@ func (s *surge) cutOver(ctx context.Context, earlier bool) error {
 		return s.remember(ctx)
 	}
 	staged := s.in(drover.PlanStaged)
-	if ended, err := s.runHooks(ctx, before, s.spec.Before, staged); !ended {
-		return err
+	if ended := s.runHooks(before, s.spec.Before, staged); !ended {
+		return nil
 	}
 	var err error
 	for _, m := range staged {
@@ -169,41 +163,9 @@ func (s *surge) cutOver(ctx context.Context, earlier bool) error {
 		}
 	}
 	if len(s.in(drover.PlanMoved)) == len(s.members) {
-		_, err = s.runHooks(ctx, after, s.spec.After, s.members)
+		s.runHooks(after, s.spec.After, s.members)
 	}
 	return err
-}
-
-func (s *surge) owesHook(kind string, given *drover.WaveHook, m *member) bool {
-	_, ended := m.note.Hooks[kind]
-	return given != nil && !ended && m.migration.Spec.Target.PowerOn
-}
-
-// runHooks says whether they had all ended before this pass. Only a crash while one runs repeats it.
-func (s *surge) runHooks(ctx context.Context, kind string, given *drover.WaveHook, members []*member) (ended bool, err error) {
-	members = slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return !s.owesHook(kind, given, m) })
-	plan := client.ObjectKeyFromObject(s.plan)
-	for _, m := range members[:min(len(members), int(s.plan.Spec.Limits.Total))] {
-		vm, errand := client.ObjectKey{Namespace: plan.Namespace, Name: map[string]string{before: m.Name, after: m.migration.Spec.Target.Name}[kind]}, kind+"/"+m.Name
-		h := hook.Hook{LifecycleHandler: api.LifecycleHandler{Exec: given.Exec, HTTPGet: given.HTTPGet}, Guard: urlguard.Guard{Loopback: plan.Namespace == s.Resolver.Home}, Patient: kind == after}
-		done, failure := s.hooks.Once(plan, errand, string(m.migration.UID), hookTime, func(ctx context.Context) (err error) {
-			if h.Target, err = s.Reach(ctx, vm); err != nil {
-				return err
-			}
-			return h.Run(ctx)
-		})
-		if !done {
-			continue
-		} else if m.note.Hooks[kind] = ""; failure != nil {
-			m.note.Hooks[kind] = fmt.Sprintf("the hook %s it has failed: %.500v", kind, failure)
-		}
-		if noteErr := s.tell(ctx, m, func(migration *api.VMMigration) { m.note.Note(migration) }); noteErr == nil {
-			s.hooks.Drop(plan, errand)
-		} else {
-			err = errors.Join(err, noteErr)
-		}
-	}
-	return len(members) == 0, err
 }
 
 // clearFailures has hooks that failed run again, and VMs begin anew whose targets never took over.

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -41,9 +40,6 @@ func (w *world) appeared(kind, name string) client.Object {
 func (w *world) awaitObserved(obj client.Object, parts ...string) {
 	w.Helper()
 	var message string
-	type anyStatus struct {
-		Conditions []metav1.Condition `json:"conditions"`
-	}
 	awaitStatus(w, obj, fmt.Sprint("Observed", parts), func(s anyStatus) bool {
 		if c := meta.FindStatusCondition(s.Conditions, api.ConditionObserved); c != nil {
 			message = c.Message
@@ -157,6 +153,7 @@ func TestAnObjectAdoptsOnlyTheVMThatItMeans(t *testing.T) {
 	w.annotate(vm, api.AnnotationObserve, "true")
 	w.patch(vm, "spec: {resources: {cpu: 2}}")
 	w.awaitObserved(vm, "change nothing")
+	// Only one that is accepted can be cleared away.
 	w.accept(vm)
 }
 

@@ -152,7 +152,7 @@ func TestACloneThatCannotBeIsRefused(t *testing.T) {
 	w.await(clone, "Invalid", "spec.target.disks[0].sizeGiB")
 	check.Equal(t, len(w.vmsOn("p")), 2)
 	w.await(w.orderClone("sizeless", "source: {imageRef: {name: i}}"), "Invalid", "spec.target.classRef")
-	w.create(w.home, "VMImage", "web", "source: {builtin: tiny}")
+	w.await(w.create(w.home, "VMImage", "web", "source: {builtin: tiny}"), "Ready")
 	w.await(w.orderClone("which", "source: {templateRef: {name: web}}"), "Invalid", "both")
 
 	// What only the driver can refuse leaves nothing, and is not tried again.

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
-	"fmt"
 	"strings"
-	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,11 +38,7 @@ func TestCreateTakesTwoWritesAndARestartNone(t *testing.T) {
 	w.stop()
 	w.take(&w.calls, "")
 	w.start()
-	// An object's next reconcile begins only when its last has ended, writes and all.
-	for i := range 3 {
-		w.awaitCalls("Apply", 1)
-		w.annotate(vm, "example.test/touched", fmt.Sprint(i))
-	}
+	w.awaitPasses(vm, 3)
 	check.Equal(t, w.take(&w.writes, ""), nil)
 	check.Equal(t, w.real(vm).Starts, 1)
 }
@@ -74,14 +68,7 @@ func TestAVMNamesWhatItWaitsFor(t *testing.T) {
 
 func TestALostReplyEndsWithOneVM(t *testing.T) {
 	w := newWorld(t)
-	var once sync.Once
-	w.inject(func(ctx context.Context, method string, call func(context.Context) error) error {
-		err := call(ctx)
-		if method == "Apply" {
-			once.Do(func() { err = driver.Errorf(driver.ErrUnavailable, "the reply was lost") })
-		}
-		return err
-	})
+	w.inject(losingReply("Apply"))
 	vm := w.running("web")
 	w.awaitEvent(vm, "Unavailable")
 	check.Equal(t, len(w.vmsOn("p")), 1)

@@ -34,7 +34,6 @@ func TestAFailedLookupIsNotAnAbsentVM(t *testing.T) {
 	w := newWorld(t)
 	vm := w.running("web")
 	w.inject(failing("Get", driver.Errorf(driver.ErrUnavailable, "timed out")))
-	w.take(&w.calls, "")
 	w.patch(vm, "spec: {resources: {cpu: 2}}")
 	w.await(vm, "Unavailable", "timed out")
 	check.Equal(t, w.status(vm).Phase, api.VirtualMachinePhaseUnknown)

@@ -11,12 +11,10 @@ import (
 	"net/url"
 	"reflect"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	eventsv1 "k8s.io/api/events/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -104,19 +102,6 @@ func (w *world) awaitInstance(member string, phase deckhouse.InstancePhase, part
 		return instance.Status.CurrentStatus.Phase == phase && hasAll(fmt.Sprintf("%s %s: %s", last.Type, last.State, last.Description), parts), instance.Status
 	})
 	return instance
-}
-
-func hasAll(text string, parts []string) bool {
-	return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
-}
-
-func (w *world) awaitNotice(obj client.Object, reason string, parts ...string) {
-	w.Helper()
-	check.Eventually(w, fmt.Sprint("the Event ", reason, parts), func() (bool, any) {
-		var events eventsv1.EventList
-		check.OK(w, w.api.List(w.ctx(), &events, client.InNamespace(obj.GetNamespace()), client.MatchingFields{"reason": reason, "regarding.name": obj.GetName()}))
-		return slices.ContainsFunc(events.Items, func(e eventsv1.Event) bool { return hasAll(e.Note, parts) }), events.Items
-	})
 }
 
 // reread fails if an object has gone, or another has its name.

@@ -17,6 +17,16 @@ import (
 	"github.com/drover-vm/drover/test/check"
 )
 
+// silence has a target start without a guest agent.
+func (m move) silence(name string) {
+	m.inject(func(ctx context.Context, method string, call func(context.Context) error) error {
+		if method == "SetPower" {
+			m.hypervisor("q").Tamper(m.home, name, func(v *memory.VM) { v.NoAgent = true })
+		}
+		return call(ctx)
+	})
+}
+
 func TestAColdMoveKeepsTheMachineAndFencesItsSource(t *testing.T) {
 	m := newMove(t, "networks: [{name: a, networkRef: {name: lan}}]", "disks: [{name: data, sizeGiB: 2}]")
 	m.create(m.home, attachment, "lan", "network: {type: nat, subnets: [192.0.2.0/24]}")
@@ -62,7 +72,7 @@ func TestAColdMoveKeepsTheMachineAndFencesItsSource(t *testing.T) {
 
 func TestPreflightChangesNothing(t *testing.T) {
 	m := newMove(t)
-	m.create(m.home, "VMClass", "uefi", "{cpu: 1, memory: 1Gi, firmware: UEFI}")
+	m.await(m.create(m.home, "VMClass", "uefi", "{cpu: 1, memory: 1Gi, firmware: UEFI}"), "Ready")
 	m.running("taken", "providerRef: {name: p}")
 	for name, c := range map[string]struct{ source, target, options, want string }{
 		"taken":     {stopFirst, "", "", "never overwritten"},
@@ -138,12 +148,7 @@ func TestASourceIsDeletedOnlyAfterEveryCheck(t *testing.T) {
 		m.skip(11*time.Minute, migration)
 	}
 	// Before the commit point the target runs without NICs, and a failure undoes all.
-	m.inject(func(ctx context.Context, method string, call func(context.Context) error) error {
-		if method == "SetPower" {
-			m.hypervisor("q").Tamper(m.home, "silent", func(v *memory.VM) { v.NoAgent = true })
-		}
-		return call(ctx)
-	})
+	m.silence("silent")
 	silent := m.order("silent", source, "", "validationChecks: {checkBoot: true}")
 	m.await(silent, "Waiting", "agent has not answered")
 	check.Equal(t, len(m.there("silent").Booted.GetNics()), 0)

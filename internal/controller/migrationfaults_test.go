@@ -16,7 +16,6 @@ import (
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/driver"
-	"github.com/drover-vm/drover/internal/driver/memory"
 	"github.com/drover-vm/drover/internal/memo"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
@@ -38,11 +37,13 @@ func TestAMigrationOutlivesACrashAfterEachCall(t *testing.T) {
 		return slices.ContainsFunc(m.vmsOn(provider), func(s *driverv1.State) bool { return s.GetPower() != driverv1.Power_POWER_OFF })
 	}
 	m.inject(func(ctx context.Context, method string, call func(context.Context) error) error {
-		err, now := call(ctx), &api.VMMigration{}
-		if both.CompareAndSwap(false, runs("q") && runs("p")); slices.Contains([]string{"Watch", "Describe", "Check", "List", "Get"}, method) {
-			return err
+		// The step is read first, as the call's effect may end it.
+		now := &api.VMMigration{}
+		if !slices.Contains([]string{"Watch", "Describe", "Check", "List", "Get"}, method) {
+			_ = m.api.Get(m.ctx(), client.ObjectKey{Namespace: m.home, Name: "moved"}, now)
 		}
-		_ = m.api.Get(m.ctx(), client.ObjectKey{Namespace: m.home, Name: "moved"}, now)
+		err := call(ctx)
+		both.CompareAndSwap(false, runs("q") && runs("p"))
 		if j, _ := memo.JourneyOf(now); j != nil && j.Step != memo.Ended {
 			at := fmt.Sprint(j.Step, " ", method)
 			if _, again := tried.LoadOrStore(at, true); !again {
@@ -186,12 +187,7 @@ func TestAMigrationFromABackupTouchesNeitherVM(t *testing.T) {
 
 func TestATargetOutlastsItsSourceAndItsMigrationTogether(t *testing.T) {
 	m := newMove(t)
-	m.inject(func(ctx context.Context, method string, call func(context.Context) error) error {
-		if method == "SetPower" {
-			m.hypervisor("q").Tamper(m.home, "moved", func(v *memory.VM) { v.NoAgent = true })
-		}
-		return call(ctx)
-	})
+	m.silence("moved")
 	migration := m.order("moved", stopFirst, "", "validationChecks: {checkBoot: true}")
 	m.await(migration, "Waiting", "agent has not answered")
 	m.stop()

@@ -93,7 +93,7 @@ func TestFailedMembersAreReplacedUnlessManyFail(t *testing.T) {
 	w.awaitInstance("web-2", deckhouse.InstancePending, "no Node has", "5m")
 	absent := w.member("web-2")
 	w.skip(5*time.Minute, absent)
-	w.awaitNotice(set, "MemberFailed", "web-2: no Node has", "after 5m")
+	w.awaitEvent(set, "MemberFailed", "web-2: no Node has", "after 5m")
 	w.register("another-name", w.booted("web-2", absent.UID).Status.Provider[driver.DetailSystemUUID], corev1.ConditionTrue)
 	w.awaitInstance("web-2", deckhouse.InstanceRunning, "another-name")
 	w.untouched(stranger)
@@ -108,7 +108,7 @@ func TestFailedMembersAreReplacedUnlessManyFail(t *testing.T) {
 	for _, member := range sick {
 		w.awaitInstance(member.GetName(), deckhouse.InstanceFailed, "HealthCheck Failed", "after 2m", "2 of 3", "allows 1")
 	}
-	w.awaitNotice(set, "ReplacementBraked", "2 of 3")
+	w.awaitEvent(set, "ReplacementBraked", "2 of 3")
 
 	// One recovers, which releases the brake. No kubelet is there to end the other's Pod, and none is waited for.
 	w.join("web-0")
@@ -123,7 +123,7 @@ func TestFailedMembersAreReplacedUnlessManyFail(t *testing.T) {
 	w.awaitInstance("web-0", deckhouse.InstanceTerminating, "keep-db", "up to 30m")
 	w.pass(30 * time.Minute)
 	w.awaitGone(nodes[0])
-	w.awaitNotice(leaving, "DrainAbandoned", "keep-db")
+	w.awaitEvent(leaving, "DrainAbandoned", "keep-db")
 	w.untouched(stubborn, stranger)
 }
 
@@ -132,7 +132,7 @@ func TestAPoolSuppliesTheClusterOfAKubeconfig(t *testing.T) {
 	w := newWorld(t)
 	secret := w.secret("cluster", map[string]string{"kubeconfig": door.kubeconfig(t, clientcmdapi.AuthInfo{TokenFile: "token"})})
 	set := w.orderPool(2, "kubeconfigSecretRef: {name: cluster}, maxUnhealthy: 100%")
-	w.awaitNotice(set, "ClusterUnavailable", "Secret cluster", "users[u].tokenFile is not allowed")
+	w.awaitEvent(set, "ClusterUnavailable", "Secret cluster", "users[u].tokenFile is not allowed")
 	w.patch(secret, fmt.Sprintf("stringData: {kubeconfig: %q}", door.kubeconfig(t, clientcmdapi.AuthInfo{Token: "sesame"})))
 	node := w.join("web-0")
 	w.join("web-1")
@@ -186,7 +186,7 @@ func TestASuccessorIsNotTakenForItsPredecessor(t *testing.T) {
 	door.slam()
 	w.awaitInstance("web-0", deckhouse.InstanceTerminating, "Delete Failed", api.AnnotationForceDelete)
 	w.annotate(first, api.AnnotationForceDelete, "true")
-	w.awaitNotice(first, "NodeLeft", "Delete the Node web-0")
+	w.awaitEvent(first, "NodeLeft", "Delete the Node web-0")
 	second := w.booted("web-0", first.UID)
 	door.shut.Store(false)
 	w.awaitInstance("web-0", deckhouse.InstancePending, "no Node has the system UUID "+second.Status.Provider[driver.DetailSystemUUID])
@@ -240,9 +240,9 @@ func TestOnlyAPoolAtHomeHasDroversReach(t *testing.T) {
 	})
 	set := w.create(w.tenant, "VMSet", "web", fmt.Sprintf(`{selector: {matchLabels: {a: b}}, nodePool: {kubeconfigSecretRef: {name: cluster}},
   template: {metadata: {labels: {a: b}}, spec: {classRef: {name: c, namespace: %[1]s}, imageRef: {name: i, namespace: %[1]s}}}}`, w.home))
-	w.awaitNotice(set, "ClusterUnavailable", "Drover's own host")
+	w.awaitEvent(set, "ClusterUnavailable", "Drover's own host")
 	w.patch(set, "spec: {nodePool: {kubeconfigSecretRef: null}}")
-	w.awaitNotice(set, "ClusterUnavailable", "only a pool in the namespace "+w.home)
+	w.awaitEvent(set, "ClusterUnavailable", "only a pool in the namespace "+w.home)
 	w.await(set, "Forbidden", "kubeconfigSecretRef")
 
 	vm := &api.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: w.tenant, Name: "web-0"}}
@@ -269,7 +269,7 @@ func TestPoolsWorkBesideDeckhouse(t *testing.T) {
 	w.add(theirs)
 	set := w.orderPool(2, "")
 	node, first := w.join("web-0"), w.member("web-0")
-	w.awaitNotice(w.booted("web-1", ""), "NoInstance", "not Drover's")
+	w.awaitEvent(w.booted("web-1", ""), "NoInstance", "not Drover's")
 
 	// Deckhouse comes, labels the CRD as its own, and deletes the Instances that it does not know.
 	w.stop()
@@ -277,7 +277,7 @@ func TestPoolsWorkBesideDeckhouse(t *testing.T) {
 	w.remove(w.instanceOf("web-0"))
 	w.start()
 	w.awaitGone(w.instanceOf("web-0"))
-	w.awaitNotice(set, "NoInstances", "not Drover's")
+	w.awaitEvent(set, "NoInstances", "not Drover's")
 	second := w.heartbeat("web-1", corev1.ConditionTrue)
 	w.await(set, "Ready")
 	w.editSet(set, "{replicas: 1}", "Ready")

@@ -13,7 +13,7 @@ import (
 func TestOrphansAreListedAndGoOnlyOneByOne(t *testing.T) {
 	w := newWorld(t)
 	claim, provider := w.diskClaim("data"), client.ObjectKeyFromObject(w.stock("p"))
-	web, left := w.running("web"), w.running("left", "disks: [{name: data, sizeGiB: 1, claimRef: {name: data}}]")
+	web, left := w.running("web"), w.running("left", claimedDisk)
 	dropped := w.snapshot(web, "dropped", "")
 	w.snapshot(web, "wanted", "")
 	w.operator().Create("a stranger's")

@@ -122,9 +122,7 @@ func (c *camera) picture(w *world) string {
 
 // stateOf is empty for an object that is ready, or has no such notion.
 func stateOf(obj *unstructured.Unstructured) string {
-	var status struct {
-		Conditions []metav1.Condition `json:"conditions"`
-	}
+	var status anyStatus
 	fields, _ := obj.Object["status"].(map[string]any)
 	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(map[string]any{"conditions": fields["conditions"]}, &status)
 	switch ready := meta.FindStatusCondition(status.Conditions, api.ConditionReady); {

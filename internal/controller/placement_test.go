@@ -169,6 +169,7 @@ func TestRoomGoesToTheHighestPriority(t *testing.T) {
 	w.await(urgent, "Unschedulable")
 	w.remove(first)
 	check.Equal(t, w.hostOf(urgent), "c")
+	w.settle(older)
 	w.await(older, "Unschedulable")
 
 	w.describe("c")
@@ -187,6 +188,7 @@ func TestAVMGoesWhereItsFieldsCanBeHonoured(t *testing.T) {
 		}
 	}
 	w.patch(policy, "spec: {hard: {zones: [one]}}")
+	w.await(policy, "Ready")
 	large := w.vm(w.home, "large", under("any"), "resources: {cpu: 3}")
 	w.await(large, "Unschedulable", "2 by the Provider p (spec.resources.cpu: too many)", "1 by spec.hard.zones")
 	w.patch(policy, "spec: {hard: null}")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -178,6 +179,7 @@ func TestSecretProviderAndVMGoInAnyOrder(t *testing.T) {
 	for _, order := range orders {
 		w.await(objects[order]['v'], "Ready")
 		w.awaitFinalizer(objects[order]['s'], true)
+		w.awaitFinalizer(objects[order]['p'], true)
 	}
 	for step := range 3 {
 		for _, order := range orders {
@@ -208,9 +210,13 @@ func TestAHungProviderDelaysNoOther(t *testing.T) {
 
 	var stuck atomic.Int32
 	released := make(chan struct{})
-	w.inject(only("a-slow", func(ctx context.Context, method string, _ func(context.Context) error) error {
-		if method == "Get" {
+	w.inject(only("a-slow", func(ctx context.Context, method string, call func(context.Context) error) error {
+		switch method {
+		case "Get":
 			stuck.Add(1)
+		case "Check", "Apply":
+			// A pass of old's that is past its Get would hold a place uncounted.
+			return call(ctx)
 		}
 		select {
 		case <-ctx.Done():
@@ -273,11 +279,10 @@ func TestADriverThatIsSlowToLoadAfterARestartChangesNoVM(t *testing.T) {
 	w.await(w.stock("p"), "Ready")
 	vm := w.running("web")
 	w.stop()
-	loading, loaded := context.WithTimeout(w.ctx(), 2*time.Second)
-	defer loaded()
+	loaded := sync.OnceValue(func() time.Time { return time.Now().Add(2 * time.Second) })
 	w.inject(func(ctx context.Context, _ string, call func(context.Context) error) error {
 		select {
-		case <-loading.Done():
+		case <-time.After(time.Until(loaded())):
 			return call(ctx)
 		case <-ctx.Done():
 			return ctx.Err()
@@ -286,9 +291,6 @@ func TestADriverThatIsSlowToLoadAfterARestartChangesNoVM(t *testing.T) {
 	w.take(&w.writes, "")
 	w.take(&w.calls, "")
 	w.start()
-	for i := range 2 {
-		w.awaitCalls("Apply", 1)
-		w.annotate(vm, "example.test/touched", fmt.Sprint(i))
-	}
+	w.awaitPasses(vm, 2)
 	check.Equal(t, w.take(&w.writes, "virtualmachines"), nil)
 }

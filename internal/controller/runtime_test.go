@@ -29,15 +29,6 @@ func podWorld(t *testing.T) *world {
 	return w
 }
 
-func awaitObject[T client.Object](w *world, obj T, namespace, name string, wanted func(T) bool) T {
-	w.Helper()
-	check.Eventually(w, name, func() (bool, any) {
-		err := w.api.Get(w.ctx(), client.ObjectKey{Namespace: namespace, Name: name}, obj)
-		return err == nil && (wanted == nil || wanted(obj)), []any{err, obj}
-	})
-	return obj
-}
-
 const fullRuntime = `
 type: libvirt
 endpoint: qemu+tcp://host.example.test/system

@@ -92,6 +92,7 @@ func TestConcurrencyPolicies(t *testing.T) {
 	w.skip(time.Hour, series)
 	w.awaitRuns("03 Creating")
 	w.patch(series, "spec: {schedule: {concurrencyPolicy: Allow}}")
+	w.await(series, "Ready")
 	w.skip(time.Hour, series)
 	w.awaitRuns("03 Creating", "04 Creating")
 	w.hypervisor("p").Hold(false)

@@ -91,7 +91,9 @@ func TestSnapshotsFormATree(t *testing.T) {
 
 	w.remove(b)
 	w.awaitGone(b)
-	awaitStatus(w, c, "its new parent", func(s api.VMSnapshotStatus) bool { return s.Parent != nil && *s.Parent == ref(early) })
+	for _, child := range []client.Object{c, d} {
+		awaitStatus(w, child, "its new parent", func(s api.VMSnapshotStatus) bool { return s.Parent != nil && *s.Parent == ref(early) })
+	}
 	listed := awaitStatus(w, vm, "three snapshots", func(s api.VirtualMachineStatus) bool { return len(s.Snapshots) == 3 && s.CurrentSnapshot == "d" }).Snapshots
 	check.Equal(t, listed[0], api.VMSnapshotInfo{
 		ID: saved[0].GetNativeId(), Name: "a", Description: "why", SizeBytes: 1 << 20, CreationTime: *statusOf[api.VMSnapshotStatus](w, early).CreationTime,
@@ -149,6 +151,7 @@ func TestASnapshotSaysWhatItReached(t *testing.T) {
 	w.await(w.orderSnapshot(vm, "key", "snapshotConfig: {encryption: {keyRef: {name: k}}}"), "Unsupported", "encryption.keyRef")
 	w.await(w.orderSnapshot(vm, "plain", "snapshotConfig: {encryption: {enabled: true}}"), "Unsupported", "encryptionPolicy")
 	w.patch(w.stock("c"), "spec: {securityProfile: {encryptionPolicy: {enabled: true}}}")
+	w.await(w.stock("c"), "Ready")
 	vm = w.running("secret")
 	reaches("{encryption: {enabled: true}}", "FilesystemConsistent", "")
 	w.await(w.orderSnapshot(vm, "other", "snapshotConfig: {encryption: {enabled: true, keyProvider: hardware}}"), "Unsupported", "hardware")
@@ -167,8 +170,8 @@ func TestSnapshotsOfOneVMQueueAndShowTheirProgress(t *testing.T) {
 	check.Equal(t, []int64{got.Progress.TotalBytes, got.Progress.CompletedBytes, int64(got.Progress.Percentage)}, []int64{1 << 30, 1 << 29, 50})
 	second, third := w.orderSnapshot(vm, "second", ""), w.orderSnapshot(vm, "third", "")
 	w.await(second, "Waiting")
-	w.remove(first)
 	w.stop()
+	w.remove(first)
 	w.start()
 	w.awaitGone(first)
 	w.hypervisor("p").Hold(false)

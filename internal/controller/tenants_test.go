@@ -136,10 +136,7 @@ func TestNoReferenceCrossesANamespaceUnasked(t *testing.T) {
 	}
 	check.Equal(t, len(made), len(specs))
 	for field, obj := range made {
-		awaitStatus(w, obj, "the refusal of "+field, func(s struct {
-			Conditions []metav1.Condition `json:"conditions"`
-		},
-		) bool {
+		awaitStatus(w, obj, "the refusal of "+field, func(s anyStatus) bool {
 			text := fmt.Sprint(s.Conditions)
 			return meta.IsStatusConditionFalse(s.Conditions, api.ConditionReady) && strings.Contains(text, theirs) &&
 				(strings.Contains(text, api.AnnotationAllowedNamespaces) || strings.Contains(text, "allowedNamespaces"))

@@ -150,6 +150,7 @@ func TestABadRevisionStopsAndACorrectedOneGoesOn(t *testing.T) {
 	}
 	w.stop()
 	w.start()
+	w.editSet(set, "{readyWhen: Running}", "Failed")
 	for _, name := range []string{"web-0", "web-1", "web-2"} {
 		check.Equal(t, w.hypervisorIDs()[name], before[name])
 	}
@@ -310,6 +311,7 @@ func TestDeletingAClaimAndItsMemberGivesABlankDisk(t *testing.T) {
 	w.claimed("data-web-0", "spoilt")
 	old := w.member("web-0")
 	w.inject(failing("DeleteClaim", driver.Errorf(driver.ErrUnavailable, "no route")))
+	w.lag("diskclaims")
 	w.remove(&drover.DiskClaim{ObjectMeta: metav1.ObjectMeta{Namespace: w.home, Name: "data-web-0"}})
 	w.remove(old)
 	w.await(set, "Waiting", "the DiskClaim data-web-0 to be deleted")
@@ -334,6 +336,7 @@ func TestASetTouchesOnlyItsOwn(t *testing.T) {
 	w.patch(stranger, "metadata: {labels: {app: web}, annotations: {drover.dev/set: web}}")
 	set := w.orderSet(3, "updateStrategy: {rollingUpdate: {podManagementPolicy: Parallel}}", dataClaims, "persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}")
 	w.await(set, "Conflict", "web-1")
+	w.awaitDisks("0: 2:")
 	w.editSet(set, "{replicas: 1}", "Ready")
 	w.annotate(stranger, api.AnnotationSet, "other")
 	before := w.hypervisorIDs()
@@ -363,6 +366,17 @@ func TestASetTouchesOnlyItsOwn(t *testing.T) {
 		check.Equal(t, w.hypervisorIDs(), before)
 		w.awaitDisks("0: 2:")
 	}
+}
+
+func TestOrphansOutliveASetThatTheCacheStillShows(t *testing.T) {
+	w := newWorld(t)
+	set := w.readySet(1, dataClaims, "persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}")
+	w.claimed("data-web-0", "kept")
+	w.lag("vmsets")
+	check.OK(t, w.api.Delete(w.ctx(), set, client.PropagationPolicy(metav1.DeletePropagationOrphan)))
+	w.awaitGone(set)
+	w.awaitDisks("0:kept")
+	check.Equal(t, w.member("web-0").OwnerReferences, nil)
 }
 
 func TestReadyMembersAreAServicesEndpoints(t *testing.T) {

@@ -4,9 +4,11 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"path"
 	"regexp"
 	"strings"
 	"sync"
+	"time"
 
 	"k8s.io/client-go/rest"
 
@@ -33,6 +35,24 @@ func (w *world) of(text string) *world {
 	return w
 }
 
+// lag has the manager's cache of a resource stand still for a second, while the others go on.
+func (w *world) lag(resource string) { w.lags.Store(resource, time.Now().Add(time.Second)) }
+
+type watch struct {
+	io.ReadCloser
+
+	w        *world
+	resource string
+}
+
+func (b watch) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if until, lags := b.w.lags.Load(b.resource); lags {
+		time.Sleep(time.Until(until.(time.Time)))
+	}
+	return n, err
+}
+
 // send passes one of the manager's requests on.
 func (w *world) send(next http.RoundTripper, r *http.Request) (response *http.Response, err error) {
 	defer func() {
@@ -40,7 +60,12 @@ func (w *world) send(next http.RoundTripper, r *http.Request) (response *http.Re
 			w.note(&w.denied, r.Method+" "+r.URL.Path)
 		}
 	}()
-	if r.Method == http.MethodGet || strings.Contains(r.URL.Path, "/events") || r.URL.Query().Has("dryRun") {
+	if r.URL.Query().Has("watch") {
+		if response, err = next.RoundTrip(r); err == nil {
+			response.Body = watch{response.Body, w, path.Base(r.URL.Path)}
+		}
+		return response, err
+	} else if r.Method == http.MethodGet || strings.Contains(r.URL.Path, "/events") || r.URL.Query().Has("dryRun") {
 		return next.RoundTrip(r)
 	}
 	write, about := r.Method+" "+groupAndNamespace.ReplaceAllString(r.URL.Path, ""), r.URL.Path

@@ -16,7 +16,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -73,6 +72,8 @@ type world struct {
 	made        []client.Object
 	// parts are worlds within this one, by their namespaces. Each has hypervisors and faults of its own.
 	parts sync.Map
+	// lags has the time until which a resource's watch is held back.
+	lags sync.Map
 
 	mu          sync.Mutex
 	hypervisors map[string]*memory.Driver
@@ -127,7 +128,7 @@ func emptyWorld(t *testing.T) *world {
 func newWorld(t *testing.T) *world {
 	w := emptyWorld(t)
 	w.await(w.create(w.home, "Provider", "p", "type: qemu"), "Ready")
-	w.create(w.home, "VMClass", "c", "{cpu: 1, memory: 1Gi}")
+	w.await(w.create(w.home, "VMClass", "c", "{cpu: 1, memory: 1Gi}"), "Ready")
 	w.await(w.create(w.home, "VMImage", "i", "source: {builtin: tiny}"), "Ready")
 	return w
 }
@@ -166,6 +167,15 @@ func (w *world) awaitCalls(method string, count int) {
 		count -= len(w.take(&w.calls, method))
 		return count <= 0, count
 	})
+}
+
+// awaitPasses waits for this many reconciles of a VM. Each begins only when the last has ended, writes and all.
+func (w *world) awaitPasses(vm client.Object, count int) {
+	w.Helper()
+	for i := range count {
+		w.awaitCalls("Apply", 1)
+		w.annotate(vm, "example.test/touched", fmt.Sprint(i))
+	}
 }
 
 func (w *world) hypervisor(provider string) *memory.Driver {
@@ -266,9 +276,7 @@ func (w *world) remove(obj client.Object) {
 
 func (w *world) awaitGone(obj client.Object) {
 	w.Helper()
-	check.Eventually(w, "the end of "+obj.GetName(), func() (bool, any) {
-		return apierrors.IsNotFound(w.api.Get(w.ctx(), client.ObjectKeyFromObject(obj), obj)), obj
-	})
+	testenv.AwaitGone(w, w.api, obj)
 }
 
 // statusOf reads an object again, and returns its status.
@@ -289,16 +297,16 @@ func awaitStatus[S any](w *world, obj client.Object, what string, wanted func(S)
 	return status
 }
 
+type anyStatus struct {
+	Conditions []metav1.Condition `json:"conditions"`
+}
+
 // await waits until Ready is up to date, has this reason, and has every part in its message.
 func (w *world) await(obj client.Object, reason string, parts ...string) {
 	w.Helper()
-	type anyStatus struct {
-		Conditions []metav1.Condition `json:"conditions"`
-	}
 	awaitStatus(w, obj, fmt.Sprint(reason, parts), func(s anyStatus) bool {
 		ready := testenv.Grammar(w, obj, s.Conditions)
-		return ready != nil && ready.Reason == reason &&
-			!slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(ready.Message, part) })
+		return ready != nil && ready.Reason == reason && hasAll(ready.Message, parts)
 	})
 }
 
@@ -307,13 +315,26 @@ func (w *world) status(vm client.Object) api.VirtualMachineStatus {
 	return statusOf[api.VirtualMachineStatus](w, vm)
 }
 
-func (w *world) awaitEvent(obj client.Object, reason string) {
+func hasAll(text string, parts []string) bool {
+	return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
+}
+
+func (w *world) awaitEvent(obj client.Object, reason string, parts ...string) {
 	w.Helper()
-	check.Eventually(w, "the Event "+reason, func() (bool, any) {
+	check.Eventually(w, fmt.Sprint("the Event ", reason, parts), func() (bool, any) {
 		var events eventsv1.EventList
-		check.OK(w, w.api.List(w.ctx(), &events, client.InNamespace(obj.GetNamespace())))
-		return slices.ContainsFunc(events.Items, func(e eventsv1.Event) bool { return e.Regarding.Name == obj.GetName() && e.Reason == reason }), events.Items
+		check.OK(w, w.api.List(w.ctx(), &events, client.InNamespace(obj.GetNamespace()), client.MatchingFields{"reason": reason, "regarding.name": obj.GetName()}))
+		return slices.ContainsFunc(events.Items, func(e eventsv1.Event) bool { return hasAll(e.Note, parts) }), events.Items
 	})
+}
+
+func awaitObject[T client.Object](w *world, obj T, namespace, name string, wanted func(T) bool) T {
+	w.Helper()
+	check.Eventually(w, name, func() (bool, any) {
+		err := w.api.Get(w.ctx(), client.ObjectKey{Namespace: namespace, Name: name}, obj)
+		return err == nil && (wanted == nil || wanted(obj)), []any{err, obj}
+	})
+	return obj
 }
 
 func (w *world) pass(d time.Duration) { w.clock.SetTime(w.clock.Now().Add(d)) }

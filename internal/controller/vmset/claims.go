@@ -38,13 +38,13 @@ func (p *pass) newClaim(template api.PersistentVolumeClaimTemplate, slot rollout
 }
 
 // provideClaims sees to it that an ordinal has those of a revision. leaving names one that has to go first.
-func (p *pass) provideClaims(ctx context.Context, r *rollout.Revision, slot rollout.Slot) (leaving string, _ error) {
+func (p *pass) provideClaims(ctx context.Context, reader client.Reader, r *rollout.Revision, slot rollout.Slot) (leaving string, _ error) {
 	if slot.Extra {
 		return "", nil
 	}
 	for _, template := range r.Claims {
 		claim, wanted := &drover.DiskClaim{}, p.newClaim(template, slot)
-		err := p.client.Get(ctx, client.ObjectKeyFromObject(wanted), claim)
+		err := reader.Get(ctx, client.ObjectKeyFromObject(wanted), claim)
 		switch set := claim.Annotations[api.AnnotationSet]; {
 		case apierrors.IsNotFound(err):
 			err = client.IgnoreAlreadyExists(p.client.Create(ctx, wanted))
@@ -98,7 +98,7 @@ func (p *pass) tendClaims(ctx context.Context) error {
 		present[m.String()] = true
 		// Its claim may have been on its way out when it was created.
 		if r := p.history[m.Revision]; r != nil && m.vm.Status.ID == "" && !m.Going && p.rules.Wants(m.Slot) && !memo.Restored(m.vm) {
-			if _, err := p.provideClaims(ctx, r.Revision, m.Slot); err != nil {
+			if _, err := p.provideClaims(ctx, p.client, r.Revision, m.Slot); err != nil {
 				return err
 			}
 		}

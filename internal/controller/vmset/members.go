@@ -3,8 +3,10 @@ package vmset
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -91,9 +93,12 @@ func (p *pass) untilAvailable(m member) time.Duration {
 
 // takeBack is for members that a restore, or an earlier set of this name, has left without their owner.
 func (p *pass) takeBack(ctx context.Context) error {
+	stillThere := sync.OnceValue(func() error { return p.confirmSet(ctx) })
 	for _, m := range p.members {
 		if !m.Going && (!metav1.IsControlledBy(m.vm, p.set) || m.vm.Labels[api.LabelSetID] != p.id()) {
-			if err := edit(ctx, p, m.vm, func(vm *api.VirtualMachine) { p.own(vm) }); err != nil {
+			if err := stillThere(); err != nil {
+				return err
+			} else if err := edit(ctx, p, m.vm, func(vm *api.VirtualMachine) { p.own(vm) }); err != nil {
 				return err
 			}
 			p.acted = true
@@ -101,6 +106,18 @@ func (p *pass) takeBack(ctx context.Context) error {
 	}
 	err := status.EditMetadata(ctx, p.client, p.set, func() { memo.Set(p.set, api.AnnotationReclaim, "") })
 	return cmp.Or(err, p.readMembers(ctx))
+}
+
+// confirmSet asks the API server, as the cache may not show yet that the set has been deleted with its members left as
+// orphans. To own them again would destroy them.
+func (p *pass) confirmSet(ctx context.Context) error {
+	now := &api.VMSet{}
+	if err := p.live.Get(ctx, client.ObjectKeyFromObject(p.set), now); client.IgnoreNotFound(err) != nil {
+		return err
+	} else if now.UID != p.set.UID || !now.DeletionTimestamp.IsZero() {
+		return apierrors.NewConflict(api.GroupVersion.WithResource("vmsets").GroupResource(), p.set.Name, errors.New("it has been deleted"))
+	}
+	return nil
 }
 
 func (p *pass) newMember(from *rollout.Revision, slot rollout.Slot) *api.VirtualMachine {
@@ -118,7 +135,8 @@ func (p *pass) create(ctx context.Context, step rollout.Step) error {
 	if p.client.Get(ctx, client.ObjectKeyFromObject(vm), existing) == nil && !p.isOwn(existing) {
 		return p.obstacle(existing)
 	}
-	if leaving, err := p.provideClaims(ctx, from, step.Slot); err != nil {
+	// The cache may show that a member has gone before it shows that its claim goes too.
+	if leaving, err := p.provideClaims(ctx, p.live, from, step.Slot); err != nil {
 		return err
 	} else if leaving != "" {
 		// The member has its predecessor's name, so the claim would wait for it, and it for the claim. The watch knows

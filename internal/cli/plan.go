@@ -60,8 +60,8 @@ func (p *planning) listed() ([]string, error) {
 	return names, nil
 }
 
-// propose takes the VMs with these names, or without any all that match.
-func (p *planning) propose(ctx context.Context, s *session, names []string) (_ *drover.MigrationPlan, census fleet.Census, _ error) {
+// propose takes the VMs that pick finds by these names, or without any all that match.
+func (p *planning) propose(ctx context.Context, s *session, pick func(*fleet.Census, []string) error, names []string) (_ *drover.MigrationPlan, census fleet.Census, _ error) {
 	to, err := s.find(ctx, "Provider", p.to, &api.ProviderList{})
 	if err != nil {
 		return nil, census, err
@@ -71,7 +71,7 @@ func (p *planning) propose(ctx context.Context, s *session, names []string) (_ *
 		return nil, census, fmt.Errorf("%s: %w", p.from, err)
 	}
 	if len(names) > 0 {
-		err = census.Select(names)
+		err = pick(&census, names)
 	}
 	if err != nil || len(census.VMs) == 0 {
 		return nil, census, cmp.Or(err, fmt.Errorf("the Provider %s has no such VM", p.from))
@@ -92,7 +92,7 @@ func (p *planning) run(ctx context.Context, s *session, _ []string) (err error) 
 			return err
 		}
 	}
-	plan, census, err := p.propose(ctx, s, names)
+	plan, census, err := p.propose(ctx, s, (*fleet.Census).Select, names)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	drover "github.com/drover-vm/drover/api/drover/v1alpha1"
+	"github.com/drover-vm/drover/internal/fleet"
 	"github.com/drover-vm/drover/internal/ui"
 )
 
@@ -24,7 +25,7 @@ func (a *app) uiCommand() *cobra.Command {
 			func(ctx context.Context, r ui.PlanRequest) (*drover.MigrationPlan, error) {
 				there := *s
 				there.namespace = r.Namespace
-				plan, _, err := (&planning{from: r.From, to: r.To, waveSize: usualWaveSize}).propose(ctx, &there, r.VMs)
+				plan, _, err := (&planning{from: r.From, to: r.To, waveSize: usualWaveSize}).propose(ctx, &there, (*fleet.Census).SelectObjects, r.VMs)
 				return plan, err
 			})
 		if err != nil {

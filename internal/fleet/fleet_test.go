@@ -94,6 +94,13 @@ func TestListsAsSpreadsheetsSaveThem(t *testing.T) {
 	check.Equal(t, []any{len(c.VMs), c.VMs[0].Name, c.VMs[1].Name}, []any{2, "c", "a"})
 }
 
+func TestObjectsAreNotMistakenForVMsWithTheirNames(t *testing.T) {
+	c := census(fleet.VM{Name: "web", Title: "Web", Adopted: true}, fleet.VM{Name: "web-2", Title: "web"})
+	check.OK(t, c.SelectObjects([]string{"web"}))
+	check.Equal(t, []any{len(c.VMs), c.VMs[0].Title}, []any{1, "Web"})
+	check.Fails(t, c.SelectObjects([]string{"web", "db"}), `"db"`)
+}
+
 func TestNamesStayTextInAReport(t *testing.T) {
 	const name = `=1+1,"<script>alert(1)</script>`
 	plan := &drover.MigrationPlan{Spec: drover.MigrationPlanSpec{VMs: []drover.PlannedVM{{Name: "a", Title: name}}}}

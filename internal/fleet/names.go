@@ -70,6 +70,17 @@ func separator(text []byte) rune {
 	return '\x1f'
 }
 
+// SelectObjects keeps the VMs of these objects, whatever any VM is called on its hypervisor.
+func (c *Census) SelectObjects(names []string) error {
+	c.VMs = slices.DeleteFunc(c.VMs, func(vm VM) bool { return !vm.Adopted || !slices.Contains(names, vm.Name) })
+	for _, name := range names {
+		if !slices.ContainsFunc(c.VMs, func(vm VM) bool { return vm.Name == name }) {
+			return driver.Errorf(driver.ErrInvalid, "the VM %.100q is fenced, still arriving or not on this Provider; leave it out", name)
+		}
+	}
+	return nil
+}
+
 // Select keeps the VMs with these names, in their order, and fails if any name is unknown. Another letter case will do
 // where no VM has just that name.
 func (c *Census) Select(names []string) error {

@@ -13,7 +13,6 @@ export const site: Site = { server: "", namespace: "", home: "", confined: false
 export class Failure extends Error {
   constructor(
     readonly code: number,
-    readonly reason: string,
     message: string,
   ) {
     super(message);
@@ -35,11 +34,11 @@ async function send(method: string, path: string, body?: unknown, token = secret
     headers: { Authorization: `Bearer ${token}`, "Content-Type": method === "PATCH" ? "application/merge-patch+json" : "application/json" },
     body: body === undefined ? null : JSON.stringify(body),
   }).catch(() => {
-    throw new Failure(0, "Gone", "drover ui cannot be reached. Is it still running?");
+    throw new Failure(0, "drover ui cannot be reached. Is it still running?");
   });
   if (response.ok) return response;
   const status: { reason?: string; message?: string } = await response.json().catch(() => ({}));
-  throw new Failure(response.status, status.reason ?? "", explain(response.status, status.reason ?? "", status.message ?? response.statusText));
+  throw new Failure(response.status, explain(response.status, status.reason ?? "", status.message ?? response.statusText));
 }
 
 export const request = async <T>(method: string, path: string, body?: unknown): Promise<T> => (await send(method, path, body)).json();

@@ -18,7 +18,6 @@ export interface Thing<Spec = object, Status = object> {
     namespace: string;
     uid: string;
     resourceVersion: string;
-    generation?: number;
     creationTimestamp: string;
     deletionTimestamp?: string;
     labels?: Record<string, string>;
@@ -27,7 +26,7 @@ export interface Thing<Spec = object, Status = object> {
     managedFields?: unknown;
   };
   spec: Spec;
-  status?: Partial<Status & { phase: string; message: string; conditions: Condition[]; observedGeneration: number }>;
+  status?: Partial<Status & { message: string; conditions: Condition[] }>;
 }
 
 export type VM = Thing<
@@ -40,7 +39,7 @@ export type VM = Thing<
     tags?: string[];
     bootDisk?: { sizeGiB?: number; type?: string };
     disks?: { name: string; sizeGiB: number; type?: string; claimRef?: Ref }[];
-    networks?: { name: string; networkRef?: Ref; ipAddress?: string; macAddress?: string; ports?: { hostPort: number; guestPort: number }[] }[];
+    networks?: { name: string; networkRef?: Ref; ipAddress?: string; ports?: { hostPort: number; guestPort: number }[] }[];
   },
   {
     id: string;
@@ -61,10 +60,7 @@ export interface Share {
   usagePercent?: number;
 }
 
-export type Provider = Thing<
-  { type: string; endpoint?: string },
-  { healthy: boolean; version: string; capabilities: string[]; resourceUsage: { cpu?: Share; memory?: Share; storage?: Share } }
->;
+export type Provider = Thing<{ type: string }, { version: string; capabilities: string[]; resourceUsage: { cpu?: Share; memory?: Share; storage?: Share } }>;
 
 export interface Finding {
   severity: string;
@@ -74,7 +70,7 @@ export interface Finding {
 }
 
 export type Migration = Thing<
-  { source: { vmRef: Ref }; target: { name: string; providerRef: Ref }; options?: { mode?: string; preflightOnly?: boolean } },
+  { source: { vmRef: Ref }; target: Ref & { providerRef: Ref }; options?: { mode?: string; preflightOnly?: boolean } },
   {
     findings: Finding[];
     transport: string;
@@ -100,10 +96,7 @@ export type Plan = Thing<
   { findings: Finding[]; waves: (Stage & { estimate?: string })[]; vms: (Stage & { percentage?: number })[] }
 >;
 
-export type Snapshot = Thing<
-  { vmRef: Ref; schedule?: object; snapshotConfig?: { includeMemory?: boolean } },
-  { snapshotID: string; parent: Ref; consistency: string; creationTime: string }
->;
+export type Snapshot = Thing<{ vmRef: Ref; schedule?: object }, { snapshotID: string; parent: Ref; consistency: string }>;
 
 export type Image = Thing<{ source: Record<string, { url?: string }> }, { size: string; availableOn: string[]; importProgress: { percentage?: number } }>;
 export type Class = Thing<{ cpu: number; memory: string; diskDefaults?: { size?: string } }>;

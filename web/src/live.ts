@@ -56,14 +56,17 @@ class Collection<T extends Thing> {
     for (let pause = 250; !this.end.signal.aborted; pause = Math.min(2 * pause, mostRetryPause)) {
       try {
         let version = await this.list(namespace);
-        for (let began = 0; version && Date.now() - began > mostRetryPause; pause = 250) {
+        for (let began = 0; version && !this.end.signal.aborted && Date.now() - began > mostRetryPause; ) {
           began = Date.now();
           version = await this.watch(namespace, version);
+          if (Date.now() - began > mostRetryPause) pause = 250;
         }
       } catch (error) {
         this.waiting.delete(namespace);
         // Someone who may not see all namespaces gets their own, and what they may see of the home one.
         if (error instanceof Failure && error.code === 403 && namespace !== site.namespace) {
+          this.parts.delete(namespace);
+          this.errors.delete(namespace);
           for (const each of namespace ? [] : this.near()) void this.follow(each);
           return this.draw();
         }
@@ -118,7 +121,8 @@ class Collection<T extends Thing> {
 
 function keep<T extends Thing>(part: Map<string, T>, item: T): void {
   item.metadata.managedFields = undefined;
-  part.set(keyOf(item), item);
+  // The API takes an object without a spec, which has nothing to show.
+  if (["spec", "involvedObject"].some((field) => field in item)) part.set(keyOf(item), item);
 }
 
 function useCollection<T extends Thing>(collection: Collection<T>): Live<T> {

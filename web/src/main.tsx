@@ -1,6 +1,6 @@
 // The frame round all pages, and the way in.
 import { render, type VNode } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { enter, messageOf, site } from "./api";
 import { kinds } from "./kinds";
 import { useAll } from "./live";
@@ -51,7 +51,7 @@ function App(): VNode {
   const { error } = useAll(kinds.vm);
   const main = useRef<HTMLElement>(null);
   const [section, place] = [route.steps[0] === "plans" ? "migrations" : route.steps[0], route.steps.slice(0, 3).join("/")];
-  useEffect(() => main.current?.focus(), [place]);
+  useLayoutEffect(() => main.current?.focus(), [place]);
   return (
     <>
       <aside aria-label="Drover">

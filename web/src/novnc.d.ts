@@ -3,7 +3,6 @@ declare module "@novnc/novnc" {
     constructor(target: HTMLElement, channel: object);
     scaleViewport: boolean;
     background: string;
-    disconnect(): void;
     sendCtrlAltDel(): void;
   }
 }

@@ -1,5 +1,5 @@
 // The page is named by the URL's fragment, as in #/vms/default/web/console.
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { keyOf, type Thing } from "./kinds";
 
 export const linkTo = (section: string, thing: Thing): string => `#/${section}/${keyOf(thing)}`;
@@ -10,7 +10,7 @@ export function go(link: string): void {
 
 export function useRoute(): { steps: string[]; query: URLSearchParams } {
   const [hash, setHash] = useState(location.hash);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const changed = () => (location.hash.startsWith("#token=") ? location.reload() : setHash(location.hash));
     addEventListener("hashchange", changed);
     return () => removeEventListener("hashchange", changed);

@@ -34,7 +34,7 @@ export const spaced = (word: string): string => word.replace(/(?<=[a-z])[A-Z]/g,
 /** The first few of some names. */
 export const some = (names: string[]): string => names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${names.length - 8} more` : "");
 
-const calm = ["Waiting", "ShuttingDown", "PreflightPassed"];
+const calm = ["Waiting", "ShuttingDown"];
 
 export function stateOf(thing: Thing): State {
   const ready = conditionOf(thing, "Ready");

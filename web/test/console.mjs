@@ -39,6 +39,7 @@ async function getIn() {
 }
 
 async function create() {
+  drover(["provider", "drain", "next"]);
   await follow("Create a VM");
   await page.getByLabel("Name").fill("web");
   await sees("imageRef");
@@ -46,6 +47,11 @@ async function create() {
   await page.getByLabel("Data disk").fill("99999999");
   await page.locator(".callout.bad").waitFor();
   await page.getByLabel("Data disk").fill("1");
+  await sees("The Provider accepts this VM");
+  await page.getByRole("combobox", { name: "Provider" }).first().selectOption("default/next");
+  await sees("No host fits");
+  drover(["provider", "drain", "next", "--undo"]);
+  await page.getByRole("combobox", { name: "Provider" }).first().selectOption("default/local");
   await sees("The Provider accepts this VM");
   assert.match(drover(["validate", "-f", "-"], await page.locator("pre").innerText()), /1 valid/);
   await audit("create");

@@ -34,7 +34,7 @@ interface Verdict {
 }
 
 interface Ranking {
-  best?: { host?: string }[];
+  best: { host?: string }[] | null;
   ruledOut?: { reason: string }[];
 }
 
@@ -50,9 +50,9 @@ function useVerdict(draft: Draft | undefined): Verdict | undefined {
     const vm = JSON.parse(question);
     const timer = setTimeout(async () => {
       const answer = await request<Ranking>("POST", subresource(vm.metadata, "ranking"), { objects: [vm], top: 1 }).then(
-        ({ best: [place] = [], ruledOut = [] }): Verdict =>
-          place
-            ? { tone: "good", text: `The Provider accepts this VM${place.host ? `, on the host ${place.host}` : ""}.` }
+        ({ best, ruledOut = [] }): Verdict =>
+          best?.[0]
+            ? { tone: "good", text: `The Provider accepts this VM${best[0].host ? `, on the host ${best[0].host}` : ""}.` }
             : { tone: "bad", text: `No host fits: ${ruledOut.map((o) => o.reason).join("; ")}` },
         (error): Verdict => ({ tone: error instanceof Failure && error.code >= 500 ? "busy" : "bad", text: sentence(messageOf(error)) }),
       );
@@ -107,10 +107,10 @@ export function Create(): VNode {
     value: form[field],
     onInput: (event: { currentTarget: { value: string } }) => set(field)(event.currentTarget.value),
   });
-  const number = (label: string, field: keyof typeof blank, placeholder: string) => (
+  const number = (label: string, field: keyof typeof blank, placeholder: string, required = false) => (
     <label>
       <span>{label}</span>
-      <input type="number" min={1} placeholder={placeholder} {...bound(field)} />
+      <input type="number" min={1} required={required} placeholder={placeholder} {...bound(field)} />
     </label>
   );
   const choose = <T extends Thing>(label: string, field: keyof typeof blank, things: T[], now: T | undefined, say: (thing: T) => string) => (
@@ -143,8 +143,8 @@ export function Create(): VNode {
                 onChange={set("network")}
               />
             </div>
-            {hasPorts && number("Forward the host's port", "hostPort", "None")}
-            {hasPorts && number("To the guest's port", "guestPort", "None")}
+            {hasPorts && number("Forward the host's port", "hostPort", "None", !!form.guestPort)}
+            {hasPorts && number("To the guest's port", "guestPort", "None", !!form.hostPort)}
             <label class="whole">
               <span>cloud-init user data</span>
               <textarea rows={5} spellcheck={false} placeholder="#cloud-config" {...bound("userData")} />

@@ -37,6 +37,7 @@ export function Migrate({ query }: { query: URLSearchParams }): VNode {
   const vms = useAll(kinds.vm).items.filter((vm) => named.has(keyOf(vm)));
   const providers = useAll(kinds.provider).items;
   const [[source, setSource], [target, setTarget], [wantedMode, setMode]] = [useState(""), useState(""), useState("Cold")];
+  const [busy, setBusy] = useState(false);
   const from = providers.find((p) => keyOf(p) === (vms[0]?.status?.hostedBy ?? source)) ?? providers[0];
   const targets = providers.filter((p) => p !== from);
   const to = targets.find((p) => keyOf(p) === target) ?? targets[0];
@@ -50,7 +51,7 @@ export function Migrate({ query }: { query: URLSearchParams }): VNode {
   const offered = modes.filter(([, , possible]) => possible).map(([value, text]): [string, string] => [value, text]);
   const mode = offered.some(([value]) => value === wantedMode) ? wantedMode : "Cold";
   const options = (some: Provider[]) => some.map((p): [string, string] => [keyOf(p), `${nameOf(p)} (${p.spec.type})`]);
-  const mixed = !single && vms.some((vm) => vm.status?.hostedBy !== `${vm.metadata.namespace}/${from?.metadata.name}`);
+  const mixed = !single && vms.some((vm) => !from || vm.status?.hostedBy !== keyOf(from) || vm.metadata.namespace !== from.metadata.namespace);
   const title = single ? `Migrate ${nameOf(single)}` : named.size > 0 ? `Migrate ${count(vms.length, "VM")}` : "Migrate a Provider's VMs";
   if (!from || !to || mixed || vms.length < named.size) {
     const why = mixed
@@ -65,6 +66,10 @@ export function Migrate({ query }: { query: URLSearchParams }): VNode {
       </>
     );
   }
+  const order = () => {
+    setBusy(true);
+    return (single ? orderOne(single, to, mode) : orderPlan(from, to, vms)).finally(() => setBusy(false));
+  };
   return (
     <>
       <Heading title={title} />
@@ -77,7 +82,7 @@ export function Migrate({ query }: { query: URLSearchParams }): VNode {
         <Select label="To" value={keyOf(to)} options={options(targets)} onChange={setTarget} />
         {single && <Select label="Mode" value={mode} options={offered} onChange={setMode} />}
         <div class="whole">
-          <Button kind="solid" onClick={() => (single ? orderOne(single, to, mode) : orderPlan(from, to, vms))}>
+          <Button kind="solid" disabled={busy} onClick={order}>
             Run preflight
           </Button>
         </div>

@@ -61,7 +61,8 @@ function Actions({ migration: m }: { migration: Migration }): VNode {
   const [source, target] = [m.spec.source.vmRef.name, m.spec.target.name];
   const reason = conditionOf(m, "Ready")?.reason;
   const rollBack = async () => {
-    const lost = m.status?.commitTime ? `${target} is destroyed, and all that it has written is lost.` : "What has been copied is thrown away.";
+    // The target may take over while the question is open.
+    const lost = `${target} is destroyed, with all that has been copied to it and all that it has written.`;
     if (await confirm({ title: "Roll back?", loss: [lost, `${source} is then as it was.`], verb: "Roll back" })) {
       await patch(kinds.migration, m, {}, { "drover.dev/rollback": "true" });
     }
@@ -107,7 +108,7 @@ export function MigrationPage({ name }: { name: string }): VNode {
   }
   const { status = {}, spec } = m;
   const [state, refusal] = [stateOfMigration(m), conditionOf(m, "RollbackRefused")];
-  const vmLink = (vm: string) => <a href={`#/vms/${m.metadata.namespace}/${vm}`}>{vm}</a>;
+  const vmLink = (vm: string, namespace = m.metadata.namespace) => <a href={`#/vms/${namespace}/${vm}`}>{vm}</a>;
   return (
     <>
       <Heading title={`${spec.source.vmRef.name} to ${spec.target.providerRef.name}`} beside={<Badge state={state} />}>
@@ -120,7 +121,7 @@ export function MigrationPage({ name }: { name: string }): VNode {
           <Facts
             of={{
               Source: vmLink(spec.source.vmRef.name),
-              Target: status.startTime ? vmLink(spec.target.name) : spec.target.name,
+              Target: status.startTime ? vmLink(spec.target.name, spec.target.namespace) : spec.target.name,
               Mode: spec.options?.mode ?? "Cold",
               Transport: status.transport,
               Data: !status.rounds && status.progress?.totalBytes && bytes(status.progress.totalBytes),

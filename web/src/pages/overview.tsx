@@ -45,20 +45,21 @@ function ProviderCard({ provider }: { provider: Provider }): VNode {
 
 interface Entry {
   noun: string;
-  thing: Thing;
+  name: string;
   link: string;
   state: State;
 }
 
 function useEntries(noun: string, kind: Kind<Thing>, link: (thing: Thing) => string): Entry[] {
-  return useAll(kind)
-    .items.filter((thing) => conditionOf(thing, "Ready")?.status !== "True")
-    .map((thing) => ({ noun, thing, link: link(thing), state: stateOf(thing) }));
+  const { items, error } = useAll(kind);
+  const unready = items.filter((thing) => conditionOf(thing, "Ready")?.status !== "True");
+  const entries = unready.map((thing) => ({ noun, name: nameOf(thing), link: link(thing), state: stateOf(thing) }));
+  return error ? [{ noun, name: "All", link: "", state: { word: "Not known", tone: "bad", why: error } }, ...entries] : entries;
 }
 
 function Entries({ title, entries, empty }: { title: string; entries: Entry[]; empty: string }): VNode {
   const columns = {
-    Name: (e: Entry) => (e.link ? <a href={e.link}>{nameOf(e.thing)}</a> : nameOf(e.thing)),
+    Name: (e: Entry) => (e.link ? <a href={e.link}>{e.name}</a> : e.name),
     Kind: (e: Entry) => e.noun,
     State: (e: Entry) => <Why state={e.state} />,
   };

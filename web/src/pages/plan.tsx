@@ -84,7 +84,9 @@ export function PlanPage({ name }: { name: string }): VNode {
       <p class="muted">{sentence(plan.status.message ?? "")}</p>
       <Card title="Preflight">
         <Findings of={plan.status.findings} />
-        <p class="muted">To change its waves, networks or storage, run: kubectl edit migrationplan {plan.metadata.name}</p>
+        <p class="muted">
+          To change its waves, networks or storage, run: kubectl edit migrationplan -n {plan.metadata.namespace} {plan.metadata.name}
+        </p>
       </Card>
       {plan.status.waves?.map((wave) => (
         <Wave key={wave.name} plan={plan} wave={wave} />

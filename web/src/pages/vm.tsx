@@ -109,7 +109,7 @@ export function VMPage({ name, tab }: { name: string; tab: string }): VNode {
   ];
   const offered = tabs.filter(([, possible]) => possible);
   const current = offered.find(([title]) => title.toLowerCase() === (tab || "summary"));
-  const notes = ["RestartRequired", "HintsIgnored", "ForeignDevices", "Misplaced"].filter((type) => holds(vm, type));
+  const notes = ["Observed", "RestartRequired", "HintsIgnored", "ForeignDevices", "Misplaced"].filter((type) => holds(vm, type));
   return (
     <>
       <Heading title={nameOf(vm)} beside={<Badge state={stateOfVM(vm)} />}>

@@ -1,6 +1,6 @@
 // A VM's tree of snapshots.
 import type { VNode } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import { create, patch, remove } from "../api";
 import { holds, kinds, type Snapshot, type VM } from "../kinds";
 import { useAll } from "../live";
@@ -59,10 +59,9 @@ export function Snapshots({ vm }: { vm: VM }): VNode {
     .sort((a, b) => a.metadata.creationTimestamp.localeCompare(b.metadata.creationTimestamp));
   const [name, setName] = useState("");
   const [includeMemory, setIncludeMemory] = useState(false);
-  const [restored, setRestored] = useState("");
   const [asked, done] = [annotations?.[revert] ?? "", vm.status?.lastRevertRequest ?? ""];
   const [doneAtFirst] = useState(done);
-  useEffect(() => setRestored(done === doneAtFirst ? "" : (done.split("/")[0] ?? "")), [done, doneAtFirst]);
+  const restored = done === doneAtFirst ? "" : done.split("/")[0];
   const take = (event: Event) => {
     event.preventDefault();
     void attempt(async () => {

@@ -1,7 +1,7 @@
 // What can be done to one VM or to many.
 import type { VNode } from "preact";
 import { messageOf, patch, remove } from "../api";
-import { keyOf, kinds, type VM } from "../kinds";
+import { holds, keyOf, kinds, type VM } from "../kinds";
 import { go } from "../route";
 import { count, some } from "../words";
 import { Button, nameOf } from "./common";
@@ -32,8 +32,10 @@ async function destroy(vms: VM[], then: () => void): Promise<void> {
 }
 
 export function VMActions({ vms, onDeleted }: { vms: VM[]; onDeleted: () => void }): VNode {
-  const running = vms.filter((vm) => vm.status?.powerState === "On");
-  const stopped = vms.filter((vm) => vm.status?.powerState !== "On");
+  // An order to a VM that is only observed would lie in wait until it is accepted.
+  const accepted = vms.filter((vm) => !holds(vm, "Observed"));
+  const running = accepted.filter((vm) => vm.status?.powerState === "On");
+  const stopped = accepted.filter((vm) => vm.status?.powerState !== "On");
   const power = (some: VM[], powerState: string) => each(some, (vm) => patch(kinds.vm, vm, { powerState }));
   const cutPower = async () => {
     const loss = [`What ${some(running.map(nameOf))} has not yet written to disk is lost.`];

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -67,13 +68,30 @@ func (p *apply) run(ctx context.Context, s *session, _ []string) error {
 			continue
 		}
 		if applied = append(applied, obj); p.output == "" {
-			fmt.Fprintln(s.out, name, cmp.Or(map[string]string{obj.GetResourceVersion(): "unchanged", "": "created"}[before.GetResourceVersion()], "configured"))
+			fmt.Fprintln(s.out, name, effectOn(before, obj))
 		}
 	}
 	if len(errs) == 0 && p.wait {
 		errs = p.awaitVMs(ctx, s, applied)
 	}
 	return errors.Join(append(errs, p.output.print(s.out, listOf(applied), ""))...)
+}
+
+// effectOn leaves out the status, which a controller may write at any time.
+func effectOn(before, after *unstructured.Unstructured) string {
+	content := func(obj *unstructured.Unstructured) map[string]any {
+		obj = obj.DeepCopy()
+		dropServerFields(obj)
+		delete(obj.Object, "status")
+		return obj.Object
+	}
+	switch {
+	case before.GetResourceVersion() == "":
+		return "created"
+	case reflect.DeepEqual(content(before), content(after)):
+		return "unchanged"
+	}
+	return "configured"
 }
 
 // rank puts Namespaces first, as nothing can be stored in one that is missing, and VMs last, so that they find all

@@ -112,6 +112,8 @@ func (s *session) awaitGuest(ctx context.Context, p patience, vm *api.VirtualMac
 		for tick := time.Tick(time.Second); waiting.Err() == nil; {
 			<-tick
 			if s.stream(waiting, name, gateway.Exec, url.Values{"command": {"true"}}, remotecommand.StreamOptions{Stdout: io.Discard}) == nil {
+				// The agent may have run that, and then its status, which has the address, is on its way.
+				time.Sleep(time.Second)
 				reached()
 			}
 		}

@@ -74,6 +74,7 @@ func handRun(t *testing.T, s *testenv.Standalone) func() time.Duration {
 	volume := filepath.Join(root, "volumes", check.Must(os.ReadDir(s.Local("volumes")))(t)[0].Name())
 	check.OK(t, os.MkdirAll(dir, 0o700))
 	check.OK(t, os.MkdirAll(volume, 0o700))
+	check.OK(t, os.Symlink(s.Local("images"), filepath.Join(root, "images")))
 	for _, name := range []string{"seed.iso", "ignition.json"} {
 		check.OK(t, exec.Command("cp", fmt.Sprintf("/proc/%d/cwd/%s", pid, name), dir).Run())
 	}

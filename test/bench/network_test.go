@@ -72,7 +72,6 @@ func TestRules(t *testing.T) {
 	if !host.InNamespace(t) {
 		return
 	}
-	defer func() { check.OK(t, table.Flush()) }()
 	for kind, network := range map[string]*driverv1.Network{
 		"nftables":    {Name: "ns/lab", Type: port.Bridged, Bridge: "br0"},
 		"the gateway": {Name: "ns/lab", Type: port.Isolated, Subnets: []string{"10.0.0.0/16"}, Gateways: []string{"10.0.0.1"}},

@@ -5,8 +5,11 @@
 package bench_test
 
 import (
+	"cmp"
 	"fmt"
+	"log"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"text/tabwriter"
@@ -15,12 +18,34 @@ import (
 	"github.com/drover-vm/drover/internal/hostnet/netd"
 )
 
-var table = tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+// rowsVariable names the file of the table's rows, so that a test in a process of its own can add to it.
+const rowsVariable = "DROVER_BENCH_ROWS"
+
+var table *os.File
 
 func TestMain(m *testing.M) {
 	netd.Intercept()
-	m.Run()
-	_ = table.Flush()
+	path, inherited := os.LookupEnv(rowsVariable)
+	if !inherited {
+		dir, err := os.MkdirTemp("", "drover-bench")
+		path = filepath.Join(dir, "rows")
+		if err := cmp.Or(err, os.Setenv(rowsVariable, path)); err != nil {
+			log.Fatal(err)
+		}
+	}
+	var err error
+	if table, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+		log.Fatal(err)
+	}
+	if m.Run(); inherited {
+		return
+	}
+	rows, err := os.ReadFile(path)
+	aligned := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	_, _ = aligned.Write(rows)
+	if err := cmp.Or(err, aligned.Flush(), os.RemoveAll(filepath.Dir(path))); err != nil {
+		log.Fatal(err)
+	}
 }
 
 func row(what string, value, target float64, detail string) {

@@ -3,7 +3,8 @@ import { useEffect, useMemo, useState } from "preact/hooks";
 import { Failure, messageOf, pathOf, request, site, socket } from "./api";
 import { type Kind, keyOf, type Thing } from "./kinds";
 
-const pageSize = 1000;
+/** The first page shows something soon. Each further one costs a round trip and a redraw, so those are large. */
+const [firstPage, laterPages] = [500, 5000];
 const drawPause = 100;
 const mostRetryPause = 5000;
 
@@ -82,7 +83,7 @@ class Collection<T extends Thing> {
     // The first list shows page by page. A later one replaces the old only when it is whole.
     if (!this.parts.has(namespace)) this.parts.set(namespace, part);
     for (let next = ""; ; ) {
-      const query = new URLSearchParams({ ...this.query, limit: `${pageSize}`, continue: next });
+      const query = new URLSearchParams({ ...this.query, limit: `${next ? laterPages : firstPage}`, continue: next });
       const page = await request<{ items: T[]; metadata: { continue?: string; resourceVersion: string } }>("GET", `${pathOf(this.kind, namespace)}?${query}`);
       for (const item of page.items) keep(part, item);
       this.draw();

@@ -94,6 +94,16 @@ func TestListsAsSpreadsheetsSaveThem(t *testing.T) {
 	check.Equal(t, []any{len(c.VMs), c.VMs[0].Name, c.VMs[1].Name}, []any{2, "c", "a"})
 }
 
+func TestGuestsAreAdaptedOnlyIfOneNeedsIt(t *testing.T) {
+	adapts := func(virtio bool, addresses ...string) bool {
+		v, spec := vm("a", "", 0), &drover.MigrationPlanSpec{}
+		v.Portrait.Message.Virtio, v.NICs[0].Addresses = virtio, addresses
+		fleet.Propose(census(v), spec, 1)
+		return spec.AdaptGuests
+	}
+	check.Equal(t, []bool{adapts(false), adapts(true), adapts(true, "10.0.0.5/24")}, []bool{true, false, true})
+}
+
 func TestObjectsAreNotMistakenForVMsWithTheirNames(t *testing.T) {
 	c := census(fleet.VM{Name: "web", Title: "Web", Adopted: true}, fleet.VM{Name: "web-2", Title: "web"})
 	check.OK(t, c.SelectObjects([]string{"web"}))

@@ -14,7 +14,7 @@ import (
 
 // Propose fills in a spec for all VMs of a census, in waves of a size that wait for their cutovers.
 func Propose(c Census, spec *drover.MigrationPlanSpec, waveSize int) {
-	spec.AdaptGuests, spec.Limits = c.Target.Type != api.ProviderTypeVSphere, drover.PlanLimits{Total: 16, PerHost: 4, PerDatastore: 8}
+	spec.Limits = drover.PlanLimits{Total: 16, PerHost: 4, PerDatastore: 8}
 	networks, stores := map[string]int32{}, map[string]bool{}
 	for i, vm := range c.VMs {
 		planned := drover.PlannedVM{Name: vm.Name, ID: vm.ID, Title: vm.Title, Fingerprint: vm.Fingerprint(), Mode: api.MigrationCold}
@@ -25,6 +25,10 @@ func Propose(c Census, spec *drover.MigrationPlanSpec, waveSize int) {
 			if networks[nic.Network] = cmp.Or(networks[nic.Network], nic.VLAN); len(nic.Addresses) > 0 {
 				planned.NICs = append(planned.NICs, nic.StaticNIC)
 			}
+		}
+		// Adapting takes minutes, and a guest on virtio needs it only to keep an address.
+		if c.Target.Type != api.ProviderTypeVSphere && (!vm.Portrait.Message.GetVirtio() || len(planned.NICs) > 0) {
+			spec.AdaptGuests = true
 		}
 		if len(vm.Datastores) > 0 {
 			stores[vm.Datastores[0]] = true

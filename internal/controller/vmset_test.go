@@ -150,7 +150,7 @@ func TestABadRevisionStopsAndACorrectedOneGoesOn(t *testing.T) {
 	}
 	w.stop()
 	w.start()
-	w.editSet(set, "{readyWhen: Running}", "Failed")
+	w.editSet(set, "{minReadySeconds: 0}", "Failed")
 	for _, name := range []string{"web-0", "web-1", "web-2"} {
 		check.Equal(t, w.hypervisorIDs()[name], before[name])
 	}

@@ -1,8 +1,6 @@
 package vcenter
 
 import (
-	//nolint:gosec // vCenter names certificates so.
-
 	"io"
 	"maps"
 	"net"

@@ -109,11 +109,13 @@ func (s *session) awaitGuest(ctx context.Context, p patience, vm *api.VirtualMac
 	waiting, reached := context.WithCancel(ctx)
 	defer reached()
 	go func(name string) {
+		try := func(onTerminal bool) error {
+			return s.stream(waiting, name, gateway.Exec, url.Values{"command": {"true"}, "tty": {fmt.Sprint(onTerminal)}}, remotecommand.StreamOptions{Stdout: io.Discard, Tty: onTerminal})
+		}
 		for tick := time.Tick(time.Second); waiting.Err() == nil; {
 			<-tick
-			if s.stream(waiting, name, gateway.Exec, url.Values{"command": {"true"}}, remotecommand.StreamOptions{Stdout: io.Discard}) == nil {
-				// The agent may have run that, and then its status, which has the address, is on its way.
-				time.Sleep(time.Second)
+			// The gateway refuses a terminal if it was the agent that answered. Then the status, with the address, is on its way.
+			if try(false) == nil && !errors.As(try(true), new(apierrors.APIStatus)) {
 				reached()
 			}
 		}

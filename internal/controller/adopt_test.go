@@ -23,19 +23,6 @@ func (w *world) operator() memory.Operator {
 	return memory.Operator{Driver: w.hypervisor("p")}
 }
 
-// appeared waits for an object that a controller makes, and has it deleted at the end.
-func (w *world) appeared(kind, name string) client.Object {
-	w.Helper()
-	obj := &unstructured.Unstructured{}
-	obj.SetGroupVersionKind(api.GroupVersion.WithKind(kind))
-	check.Eventually(w, "the object "+name, func() (bool, any) {
-		err := w.api.Get(w.ctx(), client.ObjectKey{Namespace: w.home, Name: name}, obj)
-		return err == nil, err
-	})
-	w.made = append(w.made, obj)
-	return obj
-}
-
 // awaitObserved waits until the condition Observed has every part in its message.
 func (w *world) awaitObserved(obj client.Object, parts ...string) {
 	w.Helper()

@@ -2,7 +2,6 @@ package controller_test
 
 import (
 	"bytes"
-	"context"
 	"encoding/base64"
 	"strings"
 	"testing"
@@ -73,15 +72,6 @@ func TestALostReplyEndsWithOneVM(t *testing.T) {
 	w.awaitEvent(vm, "Unavailable")
 	check.Equal(t, len(w.vmsOn("p")), 1)
 	check.Equal(t, w.real(vm).Starts, 1)
-}
-
-func failing(method string, err error) driver.Interceptor {
-	return func(ctx context.Context, called string, call func(context.Context) error) error {
-		if called == method {
-			return err
-		}
-		return call(ctx)
-	}
 }
 
 func TestAFailedCreateIsRetried(t *testing.T) {

@@ -1,9 +1,7 @@
 package controller_test
 
 import (
-	"context"
 	"fmt"
-	"sync"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -16,8 +14,6 @@ import (
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
 )
-
-func writing(data string) func(*memory.VM) { return func(v *memory.VM) { v.Data = data } }
 
 func (w *world) orderSnapshot(vm client.Object, name, more string) client.Object {
 	w.Helper()
@@ -46,18 +42,6 @@ func (w *world) awaitReverts(vm client.Object, count int, data string) {
 	w.await(vm, "Ready")
 	got := w.real(vm)
 	check.That(w, got.Reverts == count && got.Data == data, "there were %d reverts, and the disk has %q", got.Reverts, got.Data)
-}
-
-// losingReply has the first call of a method do its work, and fail.
-func losingReply(method string) driver.Interceptor {
-	var once sync.Once
-	return func(ctx context.Context, called string, call func(context.Context) error) error {
-		err := call(ctx)
-		if called == method {
-			once.Do(func() { err = driver.Errorf(driver.ErrUnavailable, "the reply was lost") })
-		}
-		return err
-	}
 }
 
 func TestSnapshotsFormATree(t *testing.T) {

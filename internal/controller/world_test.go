@@ -204,6 +204,8 @@ func (w *world) real(vm client.Object, tamper ...func(*memory.VM)) (found memory
 	return found
 }
 
+func writing(data string) func(*memory.VM) { return func(v *memory.VM) { v.Data = data } }
+
 func (w *world) parse(text string) (fields map[string]any) {
 	w.Helper()
 	check.OK(w, yaml.Unmarshal([]byte(text), &fields))
@@ -252,6 +254,19 @@ func (w *world) running(name string, more ...string) client.Object {
 
 func (w *world) secret(name string, data map[string]string) client.Object {
 	return w.add(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: w.home, Name: name}, StringData: data})
+}
+
+// appeared waits for an object that a controller makes, and has it deleted at the end.
+func (w *world) appeared(kind, name string) client.Object {
+	w.Helper()
+	obj := &unstructured.Unstructured{}
+	obj.SetGroupVersionKind(api.GroupVersion.WithKind(kind))
+	check.Eventually(w, "the object "+name, func() (bool, any) {
+		err := w.api.Get(w.ctx(), client.ObjectKey{Namespace: w.home, Name: name}, obj)
+		return err == nil, err
+	})
+	w.made = append(w.made, obj)
+	return obj
 }
 
 // stock returns one of newWorld's objects.

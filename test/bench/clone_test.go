@@ -60,8 +60,7 @@ func timeClone(s *testenv.Standalone, source, kind string, then ...func()) float
 
 // It needs 12 GiB of free disk.
 func TestSnapshotAndLinkedClone(t *testing.T) {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
+	s := testenv.Up(t)
 	withData(s, "small", 1)
 	withData(s, "large", 10)
 	snapshot := func(vm string) func() float64 {
@@ -86,8 +85,7 @@ func TestSnapshotAndLinkedClone(t *testing.T) {
 
 // It needs 13 GiB of free disk.
 func TestFullClone(t *testing.T) {
-	s, dir := testenv.NewStandalone(t, t.TempDir()), t.TempDir()
-	s.Up()
+	s, dir := testenv.Up(t), t.TempDir()
 	convert := func(from, to string) {
 		check.Must(disk.QemuImg.Run(t.Context(), dir, "convert", "-t", "writeback", "-f", "qcow2", "-O", "qcow2", from, to))(t)
 	}
@@ -107,8 +105,7 @@ func TestFullClone(t *testing.T) {
 }
 
 func TestInstantClone(t *testing.T) {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
+	s := testenv.Up(t)
 	s.Do("launch", "source")
 	answer := func() { check.Equal(t, s.Do("exec", "timed", "--", "hostname"), "timed\n") }
 	compare("instant clone to a command's answer / cold boot", 1.0/3, 7, func() float64 { return timeClone(s, "source", "instant", answer) }, func() float64 {

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/internal/controller/shard"
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/sim/vcenter"
@@ -19,15 +18,14 @@ import (
 
 // newRemoteSite is newVSphereSite with the driver in another process, behind mutual TLS.
 func newRemoteSite(t *testing.T) vSphereSite {
-	s, there, address, secrets := testenv.NewStandalone(t, t.TempDir()), testenv.NewStandalone(t, t.TempDir()), testenv.FreeAddress(t), t.TempDir()
-	s.Up()
+	s, there, address, secrets := testenv.Up(t), testenv.NewStandalone(t, t.TempDir()), testenv.FreeAddress(t), t.TempDir()
 	v, _ := s.NewVCenter()
 	for name, text := range map[string]string{"username": vcenter.Username, "password": vcenter.Password, "ca.crt": string(v.CA)} {
 		check.OK(t, os.WriteFile(filepath.Join(secrets, name), []byte(text), 0o600))
 	}
 	there.Feed(s.Do("provider", "enrol", "vcenter", address, "--type", "vsphere", "--endpoint", v.URL), "provider", "join")
 	testenv.Start(t, there.Command("provider", "serve", "--listen", address, "--credentials-dir", secrets, "--ca-dir", secrets))
-	s.Feed("{apiVersion: "+api.GroupVersion.String()+", kind: VMImage, metadata: {name: template}, spec: {source: {vsphere: {templateName: "+vcenter.Template+"}}}}", "apply", "-f", "-")
+	s.Apply(vCenterTemplate)
 	time.Sleep(settleTime)
 	return vSphereSite{s, v}
 }

@@ -19,8 +19,7 @@ import (
 // The VMs wait for their class, so that they have a status and need no hypervisor.
 func TestManyVMsInTheConsole(t *testing.T) {
 	const count = 5000
-	s, kubectl := testenv.NewStandalone(t, t.TempDir()), check.Must(testenv.Build("bin/test/kubectl"))(t)
-	s.Up()
+	s, kubectl := testenv.Up(t), check.Must(testenv.Build("bin/test/kubectl"))(t)
 	c, writers := s.Client(), errgroup.Group{}
 	writers.SetLimit(8)
 	for i := range count {

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/sim/pvecluster"
 	"github.com/drover-vm/drover/test/testenv"
@@ -24,7 +23,7 @@ const burstSize, roundsTime = 50, 30 * time.Second
 func createBurst(s *testenv.Standalone, provider, image, prefix string, count int) (warnings int) {
 	var manifests strings.Builder
 	for i := range count {
-		manifests.WriteString(strings.Replace(testenv.Manifest(fmt.Sprint(prefix, i), "providerRef: {name: "+provider+"}"), "imageRef: {name: tiny}", "imageRef: {name: "+image+"}", 1))
+		manifests.WriteString(testenv.ManifestFrom(image, fmt.Sprint(prefix, i), "providerRef: {name: "+provider+"}"))
 	}
 	s.Feed(manifests.String(), "apply", "--wait", "-f", "-")
 	time.Sleep(settleTime)
@@ -46,10 +45,9 @@ func idleRow(name string, requests func() int, grow func()) {
 }
 
 func TestProxmox(t *testing.T) {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
+	s := testenv.Up(t)
 	c := s.AddProxmox()
-	s.Feed("{apiVersion: "+api.GroupVersion.String()+", kind: VMImage, metadata: {name: template}, spec: {source: {proxmox: {templateName: "+pvecluster.Template+"}}}}", "apply", "-f", "-")
+	s.Apply(testenv.Object("VMImage", "template", "source: {proxmox: {templateName: "+pvecluster.Template+"}}"))
 	requests := func() (total int) {
 		counts := c.Requests()
 		t.Log(counts)
@@ -70,8 +68,7 @@ func TestProxmox(t *testing.T) {
 }
 
 func TestKubeVirt(t *testing.T) {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
+	s := testenv.Up(t)
 	k, _ := s.AddKubeVirt()
 	createBurst(s, "virt", "tiny", "first-", 2)
 	idleRow("KubeVirt", k.Requests, func() { check.Equal(t, createBurst(s, "virt", "tiny", "vm-", burstSize), 0) })

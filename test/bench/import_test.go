@@ -15,7 +15,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/host"
@@ -24,8 +23,7 @@ import (
 
 // It needs 35 GiB of free disk.
 func TestImport(t *testing.T) {
-	s, dir := testenv.NewStandalone(t, t.TempDir()), t.TempDir()
-	s.Up()
+	s, dir := testenv.Up(t), t.TempDir()
 	server := httptest.NewServer(http.FileServer(http.Dir(dir)))
 	defer server.Close()
 	run := func(command ...string) string {
@@ -68,8 +66,7 @@ func TestImport(t *testing.T) {
 	create := func(image string) func() float64 {
 		return func() float64 {
 			defer s.Do("delete", "timed")
-			manifest := strings.Replace(testenv.Manifest("timed", ""), "imageRef: {name: tiny}", "imageRef: {name: "+image+"}", 1)
-			return timed(func() { s.Feed(manifest, "apply", "--wait", "-f", "-") })
+			return timed(func() { s.Feed(testenv.ManifestFrom(image, "timed", ""), "apply", "--wait", "-f", "-") })
 		}
 	}
 	compare("create from 10 GiB of data / from tiny", 1.2, pairs, create("disk"), create("tiny"))
@@ -96,45 +93,4 @@ func allocated(t *testing.T, dir string) (bytes float64) {
 		bytes += float64(check.Must(fs.Stat(os.DirFS(dir), name))(t).Sys().(*syscall.Stat_t).Blocks * 512)
 	}
 	return bytes
-}
-
-// watchMemory samples the resident memory of the control plane and its children. Its result ends that, and returns
-// by how many MiB the highest sample lay above the first.
-func watchMemory(t *testing.T, s *testenv.Standalone) func() float64 {
-	holder := check.Must(s.Dir.Holder())(t)
-	defer holder.Release()
-	first, stop, result := resident(fmt.Sprint(holder.PID)), make(chan struct{}), make(chan float64)
-	go func() {
-		for most := first; ; most = max(most, resident(fmt.Sprint(holder.PID))) {
-			select {
-			case <-time.After(50 * time.Millisecond):
-			case <-stop:
-				result <- most - first
-				return
-			}
-		}
-	}()
-	return func() float64 { close(stop); return <-result }
-}
-
-func resident(pid string) (mib float64) {
-	var total, pages float64
-	statm, _ := os.ReadFile("/proc/" + pid + "/statm")
-	_, _ = fmt.Sscan(string(statm), &total, &pages)
-	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
-	for _, list := range lists {
-		children, _ := os.ReadFile(list)
-		for child := range strings.FieldsSeq(string(children)) {
-			// Until it has begun its own program, a child has its parent's memory.
-			if program(child) != program(pid) {
-				mib += resident(child)
-			}
-		}
-	}
-	return mib + pages*float64(os.Getpagesize())/(1<<20)
-}
-
-func program(pid string) string {
-	file, _ := os.Readlink("/proc/" + pid + "/exe")
-	return file
 }

@@ -30,8 +30,7 @@ const (
 )
 
 func TestLaunch(t *testing.T) {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
+	s := testenv.Up(t)
 	s.Do("launch", "model")
 	byHand := handRun(t, s)
 	s.Do("delete", "model")

@@ -21,9 +21,8 @@ import (
 
 // withSecondProvider starts a standalone with another QEMU Provider, next, on the same disk.
 func withSecondProvider(t *testing.T) *testenv.Standalone {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
-	s.Feed("{apiVersion: infra.virtrigaud.io/v1beta1, kind: Provider, metadata: {name: next}, spec: {type: qemu}}", "apply", "-f", "-")
+	s := testenv.Up(t)
+	s.Apply(testenv.Object("Provider", "next", "type: qemu"))
 	check.Eventually(t, "the Provider", func() (bool, any) {
 		p := &api.Provider{}
 		return s.Client().Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "next"}, p) == nil && p.Status.Healthy, p.Status
@@ -36,6 +35,12 @@ func undo(s *testenv.Standalone, vm string) api.VMMigrationStatus {
 	status := s.AwaitMigration(vm, "its end", func(m api.VMMigrationStatus) bool { return m.CompletionTime != nil })
 	check.That(s, status.Phase == api.MigrationPhaseReady && *status.ValidationResults.ChecksumMatch, "the status is %+v", status)
 	s.Do("migrate", "rollback", vm, "--yes")
+	collect(s)
+	return status
+}
+
+// collect deletes the migrations, and waits until what they brought to next is gone from the disk.
+func collect(s *testenv.Standalone) {
 	check.OK(s, s.Client().DeleteAllOf(s.Context(), &api.VMMigration{}, client.InNamespace("default")))
 	check.Eventually(s, "the collection", func() (bool, any) {
 		// These are tiny and the receipts.
@@ -43,7 +48,6 @@ func undo(s *testenv.Standalone, vm string) api.VMMigrationStatus {
 		return len(left) <= 2, left
 	})
 	syscall.Sync()
-	return status
 }
 
 func timeCold(s *testenv.Standalone, vm string) func() float64 {

@@ -52,8 +52,7 @@ func placeFleet(t *testing.T, vms int) (seconds float64) {
 }
 
 func TestPlacement(t *testing.T) {
-	s, made := testenv.NewStandalone(t, t.TempDir()), 0
-	s.Up()
+	s, made := testenv.Up(t), 0
 	c := s.Client()
 	perWrite := func() float64 {
 		const writes = 200

@@ -6,15 +6,10 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/test/check"
-	"github.com/drover-vm/drover/test/host"
 )
 
 func TestPlanning(t *testing.T) {
@@ -25,7 +20,7 @@ func TestPlanning(t *testing.T) {
 			s.v.Operator(t).Populate(vms)
 			time.Sleep(settleTime)
 			count = s.requestsIn(func() {
-				s.Feed(s.Do("migrate", "plan", "--from", "vcenter", "--to", "pve", "--match", "^app-"), "apply", "-f", "-")
+				s.Apply(s.Do("migrate", "plan", "--from", "vcenter", "--to", "pve", "--match", "^app-"))
 				check.Contains(t, s.Do("migrate", "report", "vcenter-to-pve"), fmt.Sprint(vms, " VMs hold about"))
 			}, 0)
 		})
@@ -43,22 +38,17 @@ func TestWave(t *testing.T) {
 		withData(s, fmt.Sprint("vm-", i), 1)
 	}
 	plan := s.Do("migrate", "plan", "--from", "local", "--to", "next", "--name", "out")
-	s.Feed(strings.NewReplacer("adaptGuests: true", "adaptGuests: false", "total: 16", fmt.Sprint("total: ", atOnce)).Replace(plan), "apply", "-f", "-")
-	collected := func() {
-		check.OK(t, s.Client().DeleteAllOf(t.Context(), &api.VMMigration{}, client.InNamespace("default")))
-		// These are tiny and the receipts.
-		check.Eventually(t, "the collection", func() (bool, any) { return len(host.Entries(s, s.Dir.Path("providers", "next", "images"))) <= 2, nil })
-		syscall.Sync()
-	}
+	check.Contains(t, plan, "total: 16")
+	s.Apply(strings.Replace(plan, "total: 16", fmt.Sprint("total: ", atOnce), 1))
 	compare(fmt.Sprintf("wave of %d GiB, %d at once / that at the rate of %[2]d single migrations", vms, atOnce), 1.2, 3, func() float64 {
-		defer collected()
+		defer collect(s)
 		defer s.Do("migrate", "rollback", "out", "--wave", "wave-1", "--yes")
 		return timed(func() {
 			s.Do("migrate", "start", "out", "--no-wait")
 			s.Do("migrate", "cutover", "out", "--wave", "wave-1")
 		})
 	}, func() float64 {
-		defer collected()
+		defer collect(s)
 		var group sync.WaitGroup
 		seconds := timed(func() {
 			for i := range atOnce {

@@ -111,7 +111,7 @@ func atOnce(count int, do func()) func() float64 {
 }
 
 func (s *stall) fill(pool string, replicas int) {
-	s.Feed(testenv.Pool(pool, replicas, testenv.PodOf("tiny", "")), "apply", "-f", "-")
+	s.Apply(testenv.Pool(pool, replicas, testenv.PodOf("tiny", "")))
 	testenv.AwaitReady(s, s.API, &ext.SandboxWarmPool{}, pool, testenv.Ready)
 }
 

@@ -24,6 +24,8 @@ const (
 	vSphereIdleTime = 65 * time.Second
 )
 
+var vCenterTemplate = testenv.Object("VMImage", "template", "source: {vsphere: {templateName: "+vcenter.Template+"}}")
+
 func fleetVM(name string) *api.VirtualMachine { return newVM("default", name, "vcenter", "template") }
 
 // vSphereSite is a new standalone with a new simulated vCenter.
@@ -34,10 +36,9 @@ type vSphereSite struct {
 }
 
 func newVSphereSite(t *testing.T) vSphereSite {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
+	s := testenv.Up(t)
 	site := vSphereSite{s, s.AddVCenter()}
-	s.Feed("{apiVersion: "+api.GroupVersion.String()+", kind: VMImage, metadata: {name: template}, spec: {source: {vsphere: {templateName: "+vcenter.Template+"}}}}", "apply", "-f", "-")
+	s.Apply(vCenterTemplate)
 	time.Sleep(settleTime)
 	return site
 }

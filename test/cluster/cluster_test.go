@@ -3,7 +3,6 @@ package cluster_test
 import (
 	"context"
 	"crypto/x509"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -76,12 +75,8 @@ func TestAClusterRunsVMsThroughADriversPod(t *testing.T) {
 	s.until("a trace across gRPC", func() (bool, any) { return traces.followed("Apply"), nil })
 
 	t.Log("Streams go through the standby, the leader and the driver.")
-	s.until("the aggregated API", func() (bool, any) {
-		_, stderr, code := s.Try("", "adopt", "vc", "--dry-run")
-		return code == 0, stderr
-	})
-	s.apply("default", testenv.Manifest("first-0", "guestSecretRef: {name: guest}"),
-		fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, metadata: {name: guest}, stringData: {username: %q, password: %q}}", vcenter.GuestUsername, vcenter.GuestPassword))
+	s.until("the aggregated API", s.driverAnswers)
+	s.apply("default", testenv.Manifest("first-0", "guestSecretRef: {name: guest}"), testenv.Login("guest", vcenter.GuestUsername, vcenter.GuestPassword))
 	check.Equal(t, s.Do("exec", "first-0", "--", "echo", "hello"), "hello\n")
 	check.That(t, !standby.Leads(), "both managers lead")
 
@@ -108,6 +103,12 @@ func TestAClusterRunsVMsThroughADriversPod(t *testing.T) {
 	}
 }
 
+// driverAnswers asks it a question through the aggregated API.
+func (s *site) driverAnswers() (bool, any) {
+	_, stderr, code := s.Try("", "adopt", "vc", "--dry-run")
+	return code == 0, stderr
+}
+
 // expireCertificate gives the driver one that has run out, as after months without a manager.
 func (s *site) expireCertificate() {
 	authority, leaf := &corev1.Secret{}, &corev1.Secret{}
@@ -126,10 +127,7 @@ func (s *site) expireCertificate() {
 		return strings.Contains(stderr, "expired"), stderr
 	})
 	check.OK(s, s.API.Update(s.Context(), leaf))
-	s.until("a new certificate", func() (bool, any) {
-		_, stderr, code := s.Try("", "adopt", "vc", "--dry-run")
-		return code == 0, stderr
-	})
+	s.until("a new certificate", s.driverAnswers)
 }
 
 func (s *site) deleteAFullNamespace() {
@@ -139,9 +137,9 @@ func (s *site) deleteAFullNamespace() {
 	s.furnish("team", inAPod)
 	const own = "providerRef: {name: vc}"
 	s.apply("team", testenv.Manifest("a", own+", networks: [{name: lan, networkRef: {name: lan}}]"), testenv.Manifest("at-home", "providerRef: {name: vc, namespace: default}"),
-		object("VMNetworkAttachment", "lan", "network: {vsphere: {portgroup: VM Network}}"), object("VMPlacementPolicy", "p", ""),
-		object("VMSnapshot", "s", "vmRef: {name: a}"), object("VMClone", "c", "source: {vmRef: {name: a}}, target: {name: copy}"),
-		object("VMSet", "set", "replicas: 2, selector: {matchLabels: {a: b}}, volumeClaimTemplates: [{metadata: {name: d}, spec: {resources: {requests: {storage: 1Gi}}}}], "+
+		testenv.Object("VMNetworkAttachment", "lan", "network: {vsphere: {portgroup: VM Network}}"), testenv.Object("VMPlacementPolicy", "p", ""),
+		testenv.Object("VMSnapshot", "s", "vmRef: {name: a}"), testenv.Object("VMClone", "c", "source: {vmRef: {name: a}}, target: {name: copy}"),
+		testenv.Object("VMSet", "set", "replicas: 2, selector: {matchLabels: {a: b}}, volumeClaimTemplates: [{metadata: {name: d}, spec: {resources: {requests: {storage: 1Gi}}}}], "+
 			"template: {metadata: {labels: {a: b}}, spec: {classRef: {name: tiny}, imageRef: {name: tiny}, "+own+"}}"))
 	s.until("all of the namespace", func() (bool, any) {
 		var vms api.VirtualMachineList

@@ -15,6 +15,7 @@ import (
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/host"
 	"github.com/drover-vm/drover/test/sim/vcenter"
+	"github.com/drover-vm/drover/test/testenv"
 )
 
 func TestLongDriversInPodsCopyDirectlyOrThroughAClaim(t *testing.T) {
@@ -28,7 +29,7 @@ func TestLongDriversInPodsCopyDirectlyOrThroughAClaim(t *testing.T) {
 	s.furnish("default", inAPod)
 	s.create("vm-", 1)
 	s.settle(1)
-	s.apply("default", object("Provider", "next", "type: vsphere, endpoint: '"+other.URL+"', insecureSkipVerify: true, credentialSecretRef: {name: login}, "+inAPod))
+	s.apply("default", testenv.Object("Provider", "next", "type: vsphere, endpoint: '"+other.URL+"', insecureSkipVerify: true, credentialSecretRef: {name: login}, "+inAPod))
 	vm := &api.VirtualMachine{}
 	check.OK(t, s.API.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "vm-0"}, vm))
 	s.v.Operator(t).Fill(vm.Status.ID, 0, 7, 1<<20, 5<<20)
@@ -43,7 +44,7 @@ func TestLongDriversInPodsCopyDirectlyOrThroughAClaim(t *testing.T) {
 		task string
 	)
 	move := func(from, to, provider, more string) api.VMMigrationStatus {
-		s.apply("default", object("VMMigration", to, fmt.Sprintf("source: {vmRef: {name: %s}, powerOffBeforeMigration: true}, target: {name: %s, providerRef: {name: %s}}, %s", from, to, provider, more)))
+		s.apply("default", testenv.Object("VMMigration", to, fmt.Sprintf("source: {vmRef: {name: %s}, powerOffBeforeMigration: true}, target: {name: %s, providerRef: {name: %s}}, %s", from, to, provider, more)))
 		m := &api.VMMigration{}
 		s.until("the end of "+to, func() (bool, any) {
 			check.OK(t, s.API.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: to}, m))

@@ -36,10 +36,6 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-func object(kind, name, spec string) string {
-	return fmt.Sprintf("---\n{apiVersion: %s, kind: %s, metadata: {name: %s}, spec: {%s}}\n", api.GroupVersion, kind, name, spec)
-}
-
 func (s *site) apply(namespace string, manifests ...string) {
 	s.Helper()
 	s.Feed(strings.Join(manifests, ""), "-n", namespace, "apply", "-f", "-")
@@ -48,9 +44,9 @@ func (s *site) apply(namespace string, manifests ...string) {
 // furnish gives a namespace the Provider vc, and a class and an image called tiny.
 func (s *site) furnish(namespace, more string) {
 	s.Helper()
-	s.apply(namespace, fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {username: %q, password: %q}}\n", vcenter.Username, vcenter.Password),
-		object("Provider", "vc", "type: vsphere, endpoint: 'https://"+vCenterAddress+"/sdk', insecureSkipVerify: true, credentialSecretRef: {name: login}, "+more),
-		object("VMClass", "tiny", "cpu: 1, memory: 256Mi"), object("VMImage", "tiny", "source: {vsphere: {templateName: "+vcenter.Template+"}}"))
+	s.apply(namespace, testenv.Login("login", vcenter.Username, vcenter.Password),
+		testenv.Object("Provider", "vc", "type: vsphere, endpoint: 'https://"+vCenterAddress+"/sdk', insecureSkipVerify: true, credentialSecretRef: {name: login}, "+more),
+		testenv.Object("VMClass", "tiny", "cpu: 1, memory: 256Mi"), testenv.Object("VMImage", "tiny", "source: {vsphere: {templateName: "+vcenter.Template+"}}"))
 }
 
 const inAPod = "runtime: {image: 'ghcr.io/projectbeskar/virtrigaud/provider-vsphere:latest'}"
@@ -73,13 +69,14 @@ func (s *site) awaitProvider(what string, wanted func(*api.Provider) bool) {
 	})
 }
 
-func (s *site) create(prefix string, count int) {
-	var manifests []string
+func numbered(prefix string, count int) (manifests string) {
 	for i := range count {
-		manifests = append(manifests, testenv.Manifest(fmt.Sprint(prefix, i), ""))
+		manifests += testenv.Manifest(fmt.Sprint(prefix, i), "")
 	}
-	s.apply("default", manifests...)
+	return manifests
 }
+
+func (s *site) create(prefix string, count int) { s.apply("default", numbered(prefix, count)) }
 
 // settle waits until there are this many VMs, and all are Ready. It checks that each was made and started just once.
 func (s *site) settle(count int) {
@@ -108,11 +105,7 @@ func (s *site) settle(count int) {
 func (s *site) midway(prefix string, harm func()) {
 	before := len(s.v.Requests("CloneVM_Task"))
 	cmd := s.Command("apply", "-f", "-")
-	var manifests string
-	for i := range burst {
-		manifests += testenv.Manifest(fmt.Sprint(prefix, i), "")
-	}
-	cmd.Stdin = strings.NewReader(manifests)
+	cmd.Stdin = strings.NewReader(numbered(prefix, burst))
 	check.OK(s, cmd.Start())
 	s.until("the first clone", func() (bool, any) { return len(s.v.Requests("CloneVM_Task")) > before, nil })
 	harm()

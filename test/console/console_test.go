@@ -17,15 +17,12 @@ import (
 var pictures = flag.String("pictures", "", "a directory for a picture of each page of the console, in both themes")
 
 func TestTheConsole(t *testing.T) {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
-	s.Feed(`{apiVersion: infra.virtrigaud.io/v1beta1, kind: Provider, metadata: {name: next}, spec: {type: qemu}}
----
-{apiVersion: infra.virtrigaud.io/v1beta1, kind: VMImage, metadata: {name: template}, spec: {source: {vsphere: {templateName: debian}}}}`, "apply", "-f", "-")
+	s := testenv.Up(t)
+	s.Apply(testenv.Object("Provider", "next", "type: qemu"), testenv.Object("VMImage", "template", "source: {vsphere: {templateName: debian}}"))
 	s.InBrowser("console.mjs", s.Program, *pictures)
 
-	s.Feed(`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: viewer}, subjects: [{kind: User, name: viewer}],
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "drover:view"}}`, "apply", "-f", "-")
+	s.Apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: viewer}, subjects: [{kind: User, name: viewer}],
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "drover:view"}}`)
 	as := func(edit func(*clientcmdapi.AuthInfo)) {
 		config, file := check.Must(clientcmd.LoadFromFile(s.Dir.Kubeconfig()))(t), filepath.Join(t.TempDir(), "kubeconfig")
 		edit(config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo])
@@ -41,12 +38,10 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "drover:
 }
 
 func TestManyVMsAtOnceInTheConsole(t *testing.T) {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
-	s.Feed("{apiVersion: infra.virtrigaud.io/v1beta1, kind: Provider, metadata: {name: next}, spec: {type: qemu}}", "apply", "-f", "-")
+	s := testenv.Up(t)
+	s.Apply(testenv.Object("Provider", "next", "type: qemu"))
 	for _, name := range []string{"one", "two", "other"} {
-		s.Feed(`{apiVersion: infra.virtrigaud.io/v1beta1, kind: VirtualMachine, metadata: {name: `+name+`},
-spec: {providerRef: {name: local}, classRef: {name: tiny}, imageRef: {name: tiny}, powerState: "Off"}}`, "apply", "--wait", "-f", "-")
+		s.Feed(testenv.Manifest(name, `providerRef: {name: local}, powerState: "Off"`), "apply", "--wait", "-f", "-")
 	}
 	s.InBrowser("many.mjs", s.Program)
 	var other api.VirtualMachine

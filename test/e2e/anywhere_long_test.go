@@ -20,7 +20,7 @@ import (
 )
 
 func TestLongOneManifestIsReadyOnAllFiveDrivers(t *testing.T) {
-	kvm, s := libvirtd.Start(t), up(t)
+	kvm, s := libvirtd.Start(t), testenv.Up(t)
 	v, pve := s.AddVCenter(), s.AddProxmox()
 	_, virt := s.AddKubeVirt()
 	s.Do("provider", "add", "kvm", "--endpoint", kvm.URI())
@@ -53,7 +53,7 @@ func TestLongOneManifestIsReadyOnAllFiveDrivers(t *testing.T) {
 }
 
 func TestLongProxmoxAndKubeVirtTakePartInAdoptionAndPlacement(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	pve := s.AddProxmox()
 	_, virt := s.AddKubeVirt()
 	old, older := pve.Create("old"), virt.Create("older")
@@ -65,18 +65,16 @@ func TestLongProxmoxAndKubeVirtTakePartInAdoptionAndPlacement(t *testing.T) {
 	s.Await("older", "its adoption", hasReason("Ready"))
 	check.Equal(t, []string{pve.Hardware(old), virt.Hardware(older)}, before)
 
-	const header = "---\n{apiVersion: infra.virtrigaud.io/v1beta1, "
 	for name, hard := range map[string]string{"on-pve": "hosts: [pve3]", "on-virt": "zones: [zone-2]"} {
-		s.Feed(header+"kind: VMPlacementPolicy, metadata: {name: "+name+"}, spec: {hard: {"+hard+"}}}\n"+testenv.Manifest(name, "placementRef: {name: "+name+"}"), "apply", "--wait", "-f", "-")
+		s.Feed(testenv.Object("VMPlacementPolicy", name, "hard: {"+hard+"}")+testenv.Manifest(name, "placementRef: {name: "+name+"}"), "apply", "--wait", "-f", "-")
 	}
 	check.Equal(t, pve.Settings(s.Await("on-pve", "its host", hasReason("Ready")).Status.ID)["node"], "pve3")
 	check.Equal(t, s.Await("on-virt", "its host", hasReason("Ready")).Status.Placement.Host, "node-2")
 }
 
 func TestLongInstancetypesFromTheCommandLine(t *testing.T) {
-	s := up(t)
-	s.Feed("{apiVersion: instancetype.kubevirt.io/v1beta1, kind: VirtualMachineClusterInstancetype, metadata: {name: u1.pico}, spec: {cpu: {guest: 1, maxSockets: 3, model: Nehalem}, memory: {guest: 256Mi}}}",
-		"apply", "-f", "-")
+	s := testenv.Up(t)
+	s.Apply("{apiVersion: instancetype.kubevirt.io/v1beta1, kind: VirtualMachineClusterInstancetype, metadata: {name: u1.pico}, spec: {cpu: {guest: 1, maxSockets: 3, model: Nehalem}, memory: {guest: 256Mi}}}")
 	check.Contains(t, s.Refuse("launch", "web", "--instancetype", "absent"), `no instance type "absent"`)
 	s.Do("launch", "web", "--instancetype", "u1.pico")
 	check.Contains(t, s.Do("exec", "web", "--", "cat", "/sys/devices/system/cpu/possible", "/proc/cpuinfo"), "0-2\n", "Nehalem")

@@ -24,7 +24,7 @@ import (
 
 // The scripts share one standalone, and each keeps to namespaces or names of its own.
 func TestScripts(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	kubectl := check.Must(testenv.Build("bin/test/kubectl"))(t)
 	taken, _ := host.Listen(t)
 	t.Cleanup(s.AssertEmpty)

@@ -23,14 +23,14 @@ import (
 const webServer = "#!/bin/sh\necho page >index.html\nhttpd -f -vv -h /root 2>>requests &\n"
 
 func TestHooksRunOnceForEachStartAndStop(t *testing.T) {
-	s, calls := up(t), make(chan string, 10)
+	s, calls := testenv.Up(t), make(chan string, 10)
 	outside := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { calls <- r.RequestURI }))
 	t.Cleanup(outside.Close)
 	apply := func(command string) {
-		s.Feed(testenv.Manifest("web", fmt.Sprintf(`userData: {cloudInit: {inline: %q}}, lifecycle: {
+		s.Apply(testenv.Manifest("web", fmt.Sprintf(`userData: {cloudInit: {inline: %q}}, lifecycle: {
 			postStart: {exec: {command: [sh, -c, %q]}, httpGet: {port: 80, path: /index.html}},
 			preStop: {exec: {command: [sh, -c, echo stop >>/root/hooks]}, httpGet: {host: 127.0.0.1, port: %d, path: "/drain?vm=web"}}}`,
-			webServer, command, outside.Listener.Addr().(*net.TCPAddr).Port)), "apply", "-f", "-")
+			webServer, command, outside.Listener.Addr().(*net.TCPAddr).Port)))
 	}
 	postStart := func(reason string) string {
 		var message string
@@ -69,7 +69,7 @@ func tunnel(s *testenv.Standalone, args ...string) string {
 }
 
 func TestALaunchedVMIsReachedThroughItsPortsAndScreen(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	port, free := host.Listen(t)
 	free()
 	s.Feed("\ufeff"+strings.ReplaceAll(webServer, "\n", "\r\n"),

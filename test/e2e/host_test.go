@@ -23,7 +23,7 @@ import (
 )
 
 func TestAnEnrolledHostRunsVMs(t *testing.T) {
-	s, rack, address := up(t), testenv.NewStandalone(t, t.TempDir()), testenv.FreeAddress(t)
+	s, rack, address := testenv.Up(t), testenv.NewStandalone(t, t.TempDir()), testenv.FreeAddress(t)
 	serve := func() *testenv.Process {
 		return testenv.Start(t, rack.Command("provider", "serve", "--restrict-network", "--listen", address))
 	}
@@ -33,7 +33,7 @@ func TestAnEnrolledHostRunsVMs(t *testing.T) {
 
 	rack.Feed(s.Do("provider", "enrol", "other", address), "provider", "join")
 	ticket, driver := s.Do("provider", "enrol", "rack", address), serve()
-	s.Feed("{apiVersion: "+api.GroupVersion.String()+", kind: Provider, metadata: {name: rack}, spec: {type: qemu, healthCheck: {interval: 300ms}}}", "apply", "-f", "-")
+	s.Apply(testenv.Object("Provider", "rack", "type: qemu, healthCheck: {interval: 300ms}"))
 	awaitProvider(s, "other", "its health", func(p api.ProviderStatus) bool { return p.Healthy })
 	check.Contains(t, s.Refuse("adopt", "rack", "--dry-run"), "certificate")
 	rack.Feed("\ufeff"+strings.ReplaceAll(ticket, "\n", "\r\n"), "provider", "join")

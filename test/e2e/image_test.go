@@ -37,7 +37,7 @@ func awaitImages(s *testenv.Standalone, count int) {
 }
 
 func TestAnImageIsDownloadedOnceWithItsLogin(t *testing.T) {
-	s, content, gate := up(t), otherTiny(t), make(chan struct{})
+	s, content, gate := testenv.Up(t), otherTiny(t), make(chan struct{})
 	var downloads atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if user, password, _ := r.BasicAuth(); user != "me" || password != "hunter2" || r.Header.Get("X-Team") != "web" {
@@ -54,7 +54,7 @@ func TestAnImageIsDownloadedOnceWithItsLogin(t *testing.T) {
 		}
 	}))
 	t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
-	s.Feed(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {username: me, password: "hunter2\n"}}
+	s.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {username: me, password: "hunter2\n"}}
 ---
 apiVersion: infra.virtrigaud.io/v1beta1
 kind: VMImage
@@ -62,7 +62,7 @@ metadata: {name: private}
 spec:
   source:
     http: {url: %q, checksum: "SHA256:%X", headers: {x-team: web}, authentication: {basicAuth: {secretRef: {name: login}}}}
-`, server.URL, sha256.Sum256(content)), "apply", "-f", "-")
+`, server.URL, sha256.Sum256(content)))
 	for _, name := range []string{"a", "b", "c"} {
 		s.Do("launch", name, "--image", "private", "--class", "tiny", "--no-wait")
 		check.Contains(t, s.Await(name, "the wait", hasReason("Waiting")).Status.Message, "downloading "+server.URL)
@@ -100,7 +100,7 @@ spec:
 }
 
 func TestImagesFromTheCommandLine(t *testing.T) {
-	s, content, dir := up(t), otherTiny(t), t.TempDir()
+	s, content, dir := testenv.Up(t), otherTiny(t), t.TempDir()
 	server := httptest.NewServer(http.FileServer(http.Dir(dir)))
 	t.Cleanup(server.Close)
 	write := func(name string, data []byte) string {
@@ -133,13 +133,13 @@ func TestImagesFromTheCommandLine(t *testing.T) {
 }
 
 func TestAnImportedDiskIsCopied(t *testing.T) {
-	s, content := up(t), otherTiny(t)
+	s, content := testenv.Up(t), otherTiny(t)
 	vm := func(name, disk string) string {
-		return "{apiVersion: infra.virtrigaud.io/v1beta1, kind: VirtualMachine, metadata: {name: " + name + "}, spec: {classRef: {name: tiny}, importedDisk: " + disk + "}}"
+		return testenv.Object("VirtualMachine", name, "classRef: {name: tiny}, importedDisk: "+disk)
 	}
 	path := s.Local("import", "old.qcow2")
 	check.OK(t, os.WriteFile(path, content, 0o600))
-	s.Feed(vm("wrong", "{diskID: a, path: old.qcow2, format: vmdk}"), "apply", "-f", "-")
+	s.Apply(vm("wrong", "{diskID: a, path: old.qcow2, format: vmdk}"))
 	check.Contains(t, s.Await("wrong", "the refusal", hasReason("Invalid")).Status.Message, "spec.importedDisk", "set format to qcow2")
 	s.Feed(vm("moved", "{diskID: old, sizeGiB: 2}"), "apply", "--wait", "-f", "-")
 	check.Equal(t, s.Do("exec", "moved", "--", "sh", "-c", "echo new >file; blockdev --getsize64 /dev/vda"), "2147483648\n")

@@ -40,7 +40,7 @@ func TestLongABackupOfFormat1IsRestored(t *testing.T) {
 }
 
 func TestLongTheDatabaseGivesItsRoomBack(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	c, big := s.Client(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "big"}}
 	check.OK(t, c.Create(t.Context(), big))
 	for i := range 100 {

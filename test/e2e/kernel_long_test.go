@@ -32,13 +32,13 @@ func TestAGuestJoinsTheKernelsOtherNetworks(t *testing.T) {
 	check.Contains(t, s.Do("network", "create", "only", "--type", "host-only", "--subnet", "10.7.0.0/24"), "only is ready 10.7.0.0/24")
 
 	// The VM waits for a bridge that comes later.
-	s.Feed(networkManifest("lan", `network: {libvirt: {bridge: {name: br0}, driver: {queues: 2, txMode: timer}}},
-			ipAllocation: {type: Static, staticConfig: {address: 203.0.113.5/24, routes: [{destination: 192.0.2.0/24, gateway: 203.0.113.1, metric: 7}]}}`)+
-		networkManifest("wan", "network: {type: external, uplink: up0}, ipAllocation: {type: Pool, poolConfig: {poolRef: {name: wan}}}")+
-		networkManifest("old", "network: {type: isolated, libvirt: {model: rtl8139}}, ipAllocation: {type: None}")+
-		"---\n{apiVersion: drover.dev/v1alpha1, kind: IPPool, metadata: {name: wan}, spec: {subnets: [{cidr: 198.51.100.0/24, ranges: [198.51.100.64/26]}]}}\n"+
+	s.Apply(networkManifest("lan", `network: {libvirt: {bridge: {name: br0}, driver: {queues: 2, txMode: timer}}},
+			ipAllocation: {type: Static, staticConfig: {address: 203.0.113.5/24, routes: [{destination: 192.0.2.0/24, gateway: 203.0.113.1, metric: 7}]}}`) +
+		networkManifest("wan", "network: {type: external, uplink: up0}, ipAllocation: {type: Pool, poolConfig: {poolRef: {name: wan}}}") +
+		networkManifest("old", "network: {type: isolated, libvirt: {model: rtl8139}}, ipAllocation: {type: None}") +
+		"---\n{apiVersion: drover.dev/v1alpha1, kind: IPPool, metadata: {name: wan}, spec: {subnets: [{cidr: 198.51.100.0/24, ranges: [198.51.100.64/26]}]}}\n" +
 		testenv.Manifest("web", `networks: [{name: a, networkRef: {name: lan}, macAddress: '52:54:00:00:00:01'}, {name: b, networkRef: {name: wan}},
-			{name: c, networkRef: {name: only}}, {name: d, networkRef: {name: old}}], resources: {cpu: 2}, `+serve), "apply", "-f", "-")
+			{name: c, networkRef: {name: only}}, {name: d, networkRef: {name: old}}], resources: {cpu: 2}, `+serve))
 	s.Await("web", "its refusal", func(vm *api.VirtualMachine) bool { return strings.Contains(vm.Status.Message, "has no bridge br0") })
 	host.Sh(t, "ip link add br0 up type bridge; ip addr add 203.0.113.1/24 dev br0")
 	s.Await("web", "its start", func(vm *api.VirtualMachine) bool { return vm.Status.PowerState == api.PowerStateOn })
@@ -47,8 +47,8 @@ func TestAGuestJoinsTheKernelsOtherNetworks(t *testing.T) {
 		"192.0.2.0/24 via 203.0.113.1 dev eth0 metric 7 2 1")
 	check.Equal(t, s.in("web", "ip route add "+outside+" via 10.7.0.1; ask "+outside+" 80"), "no")
 
-	s.Feed(networkManifest("lan2", "network: {libvirt: {bridge: {name: br0}}}")+
-		testenv.Manifest("twin", "networks: [{name: a, networkRef: {name: lan2}, macAddress: '52:54:00:00:00:01'}]"), "apply", "-f", "-")
+	s.Apply(networkManifest("lan2", "network: {libvirt: {bridge: {name: br0}}}") +
+		testenv.Manifest("twin", "networks: [{name: a, networkRef: {name: lan2}, macAddress: '52:54:00:00:00:01'}]"))
 	s.Await("twin", "its refusal", func(vm *api.VirtualMachine) bool {
 		return strings.Contains(vm.Status.Message, "another VM on the same network has the MAC 52:54:00:00:00:01")
 	})

@@ -23,12 +23,6 @@ import (
 	"github.com/drover-vm/drover/test/testenv"
 )
 
-func up(t *testing.T) *testenv.Standalone {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
-	return s
-}
-
 // unprivileged has its own copy of the program and of tiny's packages, and is not root even if the test is.
 func unprivileged(t *testing.T) *testenv.Standalone {
 	home := t.TempDir()
@@ -79,7 +73,7 @@ func TestALifeFromLaunchToDelete(t *testing.T) {
 }
 
 func TestKill9DuringCreateAndDelete(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	names := []string{"a", "b", "c"}
 	// Polling would be too slow: a create takes a few tens of milliseconds.
 	spin := func(until func() bool) {
@@ -100,7 +94,7 @@ func TestKill9DuringCreateAndDelete(t *testing.T) {
 }
 
 func TestAKilledVMComesBackAndOneWithoutItsDiskIsLost(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	s.Do("launch", "web")
 	s.Do("exec", "web", "--", "sh", "-c", "echo precious >file")
 	first := s.Await("web", "Ready", hasReason("Ready")).Status.BootID
@@ -119,18 +113,18 @@ func TestAKilledVMComesBackAndOneWithoutItsDiskIsLost(t *testing.T) {
 }
 
 func TestAVMStaysWithItsObjectThroughABackupAndAHostRestart(t *testing.T) {
-	s := up(t)
-	s.Feed(testenv.Manifest("web", "deletionPolicy: Orphan"), "apply", "-f", "-")
+	s := testenv.Up(t)
+	s.Apply(testenv.Manifest("web", "deletionPolicy: Orphan"))
 	s.Do("exec", "web", "--", "sh", "-c", "echo precious >file")
 	backup := s.Do("list", "-o", "yaml")
 	s.Do("delete", "web")
 
-	s.Feed(testenv.Manifest("web", ""), "apply", "-f", "-")
+	s.Apply(testenv.Manifest("web", ""))
 	check.Contains(t, s.Refuse("stop", "web"), "drover adopt --reclaim web")
 	check.Contains(t, s.Do("delete", "web"), "stays on the hypervisor")
 
 	key := regexp.MustCompile(`(?m)^(\w+) +local +a running VM +VirtualMachine default/web$`).FindStringSubmatch(s.Do("doctor", "--orphans"))[1]
-	s.Feed(testenv.Manifest("web", "deletionPolicy: Orphan"), "apply", "-f", "-")
+	s.Apply(testenv.Manifest("web", "deletionPolicy: Orphan"))
 	check.Contains(t, s.Refuse("doctor", "--orphans", "--remove", key), "no orphan has the key")
 	check.Contains(t, s.Do("adopt", "--reclaim", "web"), "web is running")
 	s.Do("delete", "web")
@@ -141,7 +135,7 @@ func TestAVMStaysWithItsObjectThroughABackupAndAHostRestart(t *testing.T) {
 	host.Kill(t, s.QEMUs()[0])
 	s.Up()
 	check.Equal(t, s.Do("exec", "web", "--", "cat", "file"), "precious\n")
-	s.Feed(testenv.Manifest("web", "deletionPolicy: Orphan"), "apply", "-f", "-")
+	s.Apply(testenv.Manifest("web", "deletionPolicy: Orphan"))
 	s.Do("delete", "web")
 	s.Do("doctor", "--orphans", "--remove", key)
 	check.Contains(t, s.Do("doctor", "--orphans"), "no orphans")
@@ -149,19 +143,17 @@ func TestAVMStaysWithItsObjectThroughABackupAndAHostRestart(t *testing.T) {
 }
 
 func TestAProvidersSettingsReachItsDriver(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	outside, content := t.TempDir(), check.Must(os.ReadFile(check.Must(tiny.Image(t.Context(), host.TinyCache(t)))(t)))(t)
 	path := filepath.Join(outside, "my image.qcow2")
 	check.OK(t, os.WriteFile(path, content, 0o600))
 	const head = "apiVersion: infra.virtrigaud.io/v1beta1\n"
-	s.Feed(fmt.Sprintf(head+"kind: VMImage\nmetadata: {name: mine}\nspec: {source: {libvirt: {path: %q, checksum: '%X'}}}", path, sha256.Sum256(content)),
-		"apply", "-f", "-")
+	s.Apply(fmt.Sprintf(head+"kind: VMImage\nmetadata: {name: mine}\nspec: {source: {libvirt: {path: %q, checksum: '%X'}}}", path, sha256.Sum256(content)))
 	check.Contains(t, s.Refuse("launch", "web", "--image", "mine"), "spec.allowedPaths")
 	s.Do("launch", "bystander")
 	pids := s.QEMUs()
 
-	s.Feed(fmt.Sprintf(head+"kind: Provider\nmetadata: {name: local}\nspec: {type: qemu, accelerator: Emulation, allowedPaths: [%q]}", outside),
-		"apply", "-f", "-")
+	s.Apply(fmt.Sprintf(head+"kind: Provider\nmetadata: {name: local}\nspec: {type: qemu, accelerator: Emulation, allowedPaths: [%q]}", outside))
 	var local api.Provider
 	check.Eventually(t, "the Provider", func() (bool, any) {
 		check.OK(t, s.Client().Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "local"}, &local))

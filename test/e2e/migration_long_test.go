@@ -36,7 +36,7 @@ func noise(mib int) string {
 }
 
 func TestLongADiskGoesBetweenEveryPairAndBoots(t *testing.T) {
-	kvm, s := libvirtd.Start(t), up(t)
+	kvm, s := libvirtd.Start(t), testenv.Up(t)
 	s.Do("provider", "add", "kvm", "--endpoint", kvm.URI())
 	want, vm := withNoise(s, "local", 3)+s.InGuest("web", whoAmI), "web"
 	v, pve := s.AddVCenter(), s.AddProxmox()
@@ -63,7 +63,7 @@ func TestLongADiskGoesBetweenEveryPairAndBoots(t *testing.T) {
 }
 
 func TestLongAGuestLeavesWarmForEachSimulator(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	s.AddVCenter()
 	s.AddProxmox()
 	s.AddKubeVirt()
@@ -80,7 +80,7 @@ func TestLongAGuestLeavesWarmForEachSimulator(t *testing.T) {
 
 func TestLongAGuestMovesLiveBetweenTwoLibvirtHosts(t *testing.T) {
 	a, b := libvirtd.StartPair(t)
-	s := up(t)
+	s := testenv.Up(t)
 	s.Do("provider", "add", "a", "--endpoint", a.URI())
 	s.Do("provider", "add", "b", "--endpoint", b.URI())
 	movesLiveAndBack(t, s)
@@ -88,7 +88,7 @@ func TestLongAGuestMovesLiveBetweenTwoLibvirtHosts(t *testing.T) {
 }
 
 func TestLongAGuestMovesLiveBetweenTwoQEMUHosts(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	s.Do("provider", "drain", "local")
 	a, b := enrol(t, s, "a", t.TempDir()), enrol(t, s, "b", t.TempDir())
 	movesLiveAndBack(t, s)
@@ -147,7 +147,7 @@ func movesLiveAndBack(t *testing.T, s *testenv.Standalone) {
 }
 
 func TestLongAHostIsDrainedOnEachSimulator(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	s.AddVCenter()
 	s.AddProxmox()
 	s.AddKubeVirt()
@@ -196,7 +196,7 @@ func midCopy(s *testenv.Standalone, was int64) int64 {
 }
 
 func TestLongACopyBetweenHostsOutlivesKillsAndAFullDisk(t *testing.T) {
-	s, small := up(t), host.SmallDisk(t, 2048)
+	s, small := testenv.Up(t), host.SmallDisk(t, 2048)
 	a, b := enrol(t, s, "a", t.TempDir()), enrol(t, s, "b", small)
 	want := withNoise(s, "a", 64)
 	move := func() { s.Do("migrate", "web", "--to", "b", "--warm", "--bandwidth", "3Mi", "--compress", "--no-wait") }
@@ -226,7 +226,7 @@ func TestLongADiskIsStagedOnS3(t *testing.T) {
 	if !host.InNamespace(t) {
 		return
 	}
-	kvm, s, data := libvirtd.Start(t), up(t), t.TempDir()
+	kvm, s, data := libvirtd.Start(t), testenv.Up(t), t.TempDir()
 	const endpoint, key, secret = "127.0.0.1:8333", "drover", "sesame"
 	check.OK(t, os.WriteFile(filepath.Join(data, "s3.json"), []byte(`{"identities": [{"name": "a", "actions": ["Admin"], "credentials": [{"accessKey": "drover", "secretKey": "sesame"}]}]}`), 0o600))
 	serve := func() *testenv.Process {
@@ -249,12 +249,12 @@ func TestLongADiskIsStagedOnS3(t *testing.T) {
 		return names
 	}
 	login := func(secret string) {
-		s.Feed("{apiVersion: v1, kind: Secret, metadata: {name: s3}, stringData: {accessKeyID: "+key+", secretAccessKey: "+secret+"}}", "apply", "-f", "-")
+		s.Apply("{apiVersion: v1, kind: Secret, metadata: {name: s3}, stringData: {accessKeyID: " + key + ", secretAccessKey: " + secret + "}}")
 	}
 	login("guess")
-	s.Feed(`{apiVersion: infra.virtrigaud.io/v1beta1, kind: VMMigration, metadata: {name: m}, spec: {
+	s.Apply(testenv.Object("VMMigration", "m", `
 source: {vmRef: {name: web}, powerOffBeforeMigration: true}, target: {name: moved, providerRef: {name: kvm}, powerOn: true}, options: {compress: true, bandwidthLimit: 8Mi},
-storage: {type: s3, transferMode: direct, s3: {bucket: moves, prefix: ours/, region: us-east-1, usePathStyle: true, endpoint: "http://`+endpoint+`", credentialsSecretRef: {name: s3}}}}}`, "apply", "-f", "-")
+storage: {type: s3, transferMode: direct, s3: {bucket: moves, prefix: ours/, region: us-east-1, usePathStyle: true, endpoint: "http://`+endpoint+`", credentialsSecretRef: {name: s3}}}`))
 	s.AwaitMigration("web", "the refusal", func(m api.VMMigrationStatus) bool { return strings.Contains(m.Message, "S3 refuses the login") })
 	login(secret)
 	check.Eventually(t, "a piece", func() (bool, any) { return len(objects()) > 1, nil })
@@ -271,7 +271,7 @@ storage: {type: s3, transferMode: direct, s3: {bucket: moves, prefix: ours/, reg
 }
 
 func TestLongAGuestIsClonedAbroadAndReturnsFromDevicesThatItCannotDrive(t *testing.T) {
-	kvm, s := libvirtd.Start(t), up(t)
+	kvm, s := libvirtd.Start(t), testenv.Up(t)
 	s.Do("provider", "add", "kvm", "--endpoint", kvm.URI())
 	want := withNoise(s, "local", 1)
 	s.Feed(strings.Replace(cloneManifest("copy", "source: {vmRef: {name: web}}, options: {powerOn: true}"), "target: {", "target: {providerRef: {name: kvm}, ", 1), "apply", "--wait", "-f", "-")

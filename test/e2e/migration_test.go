@@ -25,7 +25,7 @@ func hasRecords(s *testenv.Standalone, vm, file string, acknowledged int) {
 }
 
 func TestAGuestMovesWarmToLibvirtAndBack(t *testing.T) {
-	kvm, s := libvirtd.Start(t), up(t)
+	kvm, s := libvirtd.Start(t), testenv.Up(t)
 	s.Do("provider", "add", "kvm", "--endpoint", kvm.URI())
 	s.Feed(testenv.Manifest("web", "providerRef: {name: local}, disks: [{name: data, sizeGiB: 1}]"), "apply", "--wait", "-f", "-")
 	self := s.InGuest("web", whoAmI)

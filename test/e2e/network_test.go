@@ -64,8 +64,7 @@ func newSite(t *testing.T) site {
 func (s site) up() { s.Do("up", "--detach") }
 
 func networkManifest(name, spec string) string {
-	return fmt.Sprintf("---\n{apiVersion: %s, kind: VMNetworkAttachment, metadata: {name: %s, annotations: {%s: tenant}}, spec: {%s}}\n",
-		api.GroupVersion, name, api.AnnotationAllowedNamespaces, spec)
+	return testenv.Object("VMNetworkAttachment", name+", annotations: {"+api.AnnotationAllowedNamespaces+": tenant}", spec)
 }
 
 // tenantManifest is the VM guest in the namespace tenant.
@@ -143,18 +142,18 @@ func (s site) obey(labBridge, backBridge string) {
 	const spoof = "ip addr add 10.9.0.99/24 dev eth0; ping -c1 -W2 -I 10.9.0.99 10.9.0.2 | grep -c ttl; ip addr del 10.9.0.99/24 dev eth0"
 	const flood = "ping -q -c 150 -i 0.01 -s 1300 -W 2 10.9.0.2 | grep -c ' 0% packet loss'"
 	check.Equal(t, s.in("guest", spoof), "0")
-	s.Feed(lab("security: {antiSpoofing: false}, qos: {dscp: 46}"), "apply", "-f", "-")
+	s.Apply(lab("security: {antiSpoofing: false}, qos: {dscp: 46}"))
 	s.await("guest", spoof, "1")
 	s.await("guest", flood, "1")
 	s.marks(46)
-	s.Feed(lab("qos: {egressLimit: 8000}"), "apply", "-f", "-")
+	s.Apply(lab("qos: {egressLimit: 8000}"))
 	s.await("guest", flood, "0")
-	s.Feed(lab("security: {isolation: {mode: strict}}"), "apply", "-f", "-")
+	s.Apply(lab("security: {isolation: {mode: strict}}"))
 	s.await("web", "ask "+outside+" 80; nslookup far.example | grep -c 198; ask 10.9.0.50 7000", "no 0 guest")
 
-	s.Feed(lab(`security: {firewall: {enabled: true, defaultPolicy: DROP, rules: [{name: out, action: ACCEPT, direction: out},
+	s.Apply(lab(`security: {firewall: {enabled: true, defaultPolicy: DROP, rules: [{name: out, action: ACCEPT, direction: out},
 		{name: both, action: ACCEPT, direction: in, protocol: tcp, ports: {start: 7000, end: 7001}, priority: 20},
-		{name: but, action: REJECT, direction: in, sourceCIDR: 10.9.0.0/24, ports: {start: 7001}, priority: 10}]}}`), "apply", "-f", "-")
+		{name: but, action: REJECT, direction: in, sourceCIDR: 10.9.0.0/24, ports: {start: 7001}, priority: 10}]}}`))
 	const probe, ruled = "ask 10.9.0.2 7000; ask 10.9.0.2 7001; ask fd09::2 7001; ping -c1 -W1 10.9.0.2 | grep -c ttl; ask far.example 80", "web no web 0 " + hostAddress
 	s.await("guest", probe, ruled)
 

@@ -27,7 +27,7 @@ const pool = `{apiVersion: infra.virtrigaud.io/v1beta1, kind: VMSet, metadata: {
 
 // The test is the kubelet, and knows of the guest only what its boot log says.
 func TestAnInstanceLeadsToItsGuestsBootLog(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	c, kubectl := s.Client(), check.Must(testenv.Build("bin/test/kubectl"))(t)
 	await := func(what string, wanted func(deckhouse.InstanceStatus) bool) (instance deckhouse.Instance) {
 		check.Eventually(t, what, func() (bool, any) {
@@ -37,7 +37,7 @@ func TestAnInstanceLeadsToItsGuestsBootLog(t *testing.T) {
 		})
 		return instance
 	}
-	s.Feed(pool, "apply", "-f", "-")
+	s.Apply(pool)
 	log := await("a boot log", func(s deckhouse.InstanceStatus) bool { return s.BootstrapStatus.LogsEndpoint != "" }).Status.BootstrapStatus
 	_, command, _ := strings.Cut(log.Description, "run: ")
 	check.Contains(t, command, log.LogsEndpoint)

@@ -44,7 +44,7 @@ func powers(s *testenv.Standalone) map[string]int {
 
 // leave moves so many VMs in three waves.
 func leave(t *testing.T, count int) {
-	s, wave := up(t), count/3
+	s, wave := testenv.Up(t), count/3
 	v, pve := s.AddVCenter(), s.AddProxmox()
 	operator := v.Operator(t)
 	ids := operator.Populate(count)
@@ -58,13 +58,13 @@ func leave(t *testing.T, count int) {
 	check.Contains(t, manifest, "- 198.18.", "- from: VM Network")
 	// These disks hold no guest.
 	manifest = strings.Replace(manifest, "adaptGuests: true", "adaptGuests: false", 1)
-	s.Feed(manifest, "apply", "-f", "-")
+	s.Apply(manifest)
 	check.Contains(t, s.Do("migrate", "report", planName), `blocker: Network: the network "VM Network" is not mapped`, "warning: ChangeTracking")
 	_, said, code := s.Try("", "migrate", "start", planName, "--test", "--wave", "wave-1")
 	check.That(t, code != 0 && len(powers(s)) == 0 && operator.Hardware(ids[0]) == before, "a blocked plan has exited with %d, and has the VMs %v: %s", code, powers(s), said)
 	s.Do("migrate", "pause", planName)
 	manifest = strings.Replace(manifest, "- from: VM Network", "- from: VM Network\n    bridge: vmbr1\n    vlan: 20", 1)
-	s.Feed(manifest, "apply", "-f", "-")
+	s.Apply(manifest)
 
 	s.Do("migrate", "start", planName, "--test", "--wave", "wave-1")
 	report := reportOf(s)
@@ -113,7 +113,7 @@ func TestLongSixVMsLeaveVSphere(t *testing.T) { leave(t, 6) }
 func TestLongThreeHundredVMsLeaveVSphere(t *testing.T) { leave(t, 300) }
 
 func TestLongTheGuideToLeavingVSphereRuns(t *testing.T) {
-	s, dir := up(t), t.TempDir()
+	s, dir := testenv.Up(t), t.TempDir()
 	check.OK(t, os.Symlink(filepath.Dir(s.Program), filepath.Join(dir, "bin")))
 	estate, providers := filepath.Join(t.TempDir(), "estate"), filepath.Join(dir, "providers.yaml")
 	check.OK(t, exec.Command("go", "build", "-o", estate, host.Repo("test", "sim", "estate")).Run())

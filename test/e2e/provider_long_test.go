@@ -26,7 +26,7 @@ import (
 )
 
 func TestLongOneManifestRunsOnEveryHypervisor(t *testing.T) {
-	kvm, s := libvirtd.Start(t), up(t)
+	kvm, s := libvirtd.Start(t), testenv.Up(t)
 	v := s.AddVCenter()
 	s.Do("provider", "add", "kvm", "--endpoint", kvm.URI())
 	const spec = `providerRef: {name: %s}, resources: {cpu: %d}, disks: [{name: data, sizeGiB: 1}], tags: ["a<b&c%%d/e"],

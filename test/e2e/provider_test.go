@@ -27,7 +27,7 @@ func awaitProvider(s *testenv.Standalone, name, what string, wanted func(api.Pro
 }
 
 func TestAVCenterFromItsLoginToItsLastVM(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	v, flags := s.NewVCenter()
 	operator, c := v.Operator(t), s.Client()
 	add := func(stdin string, flags ...string) (output string, code int) {
@@ -81,11 +81,9 @@ func TestAVCenterFromItsLoginToItsLastVM(t *testing.T) {
 		return vm.Status.BootID != "" && vm.Status.BootID != web.Status.BootID
 	})
 	check.Contains(t, s.Refuse("exec", "web", "--", "true"), "spec.guestSecretRef")
-	s.Feed(testenv.Manifest("web", "providerRef: {name: vcenter}, guestSecretRef: {name: guest}")+fmt.Sprintf(
-		"---\n{apiVersion: v1, kind: Secret, metadata: {name: guest}, stringData: {username: %q, password: %q}}", vcenter.GuestUsername+"\n", vcenter.GuestPassword,
-	), "apply", "-f", "-")
+	s.Apply(testenv.Manifest("web", "providerRef: {name: vcenter}, guestSecretRef: {name: guest}"), testenv.Login("guest", vcenter.GuestUsername+"\n", vcenter.GuestPassword))
 	check.Equal(t, s.Do("exec", "web", "--", "echo", "through Tools"), "through Tools\n")
-	s.Feed(testenv.Manifest("lost", "providerRef: {name: vcenter}, placement: {datastore: nope}"), "apply", "-f", "-")
+	s.Apply(testenv.Manifest("lost", "providerRef: {name: vcenter}, placement: {datastore: nope}"))
 	lost := s.Await("lost", "the refusal", func(vm *api.VirtualMachine) bool {
 		return strings.Contains(vm.Status.Message, "spec.placement.datastore")
 	})
@@ -99,7 +97,7 @@ func TestAVCenterFromItsLoginToItsLastVM(t *testing.T) {
 	s.Await("web", "the doubt", func(vm *api.VirtualMachine) bool { return vm.Status.Phase == api.VirtualMachinePhaseUnknown })
 	check.Equal(t, v.Counts()["Login"], 1)
 	secret := "{apiVersion: v1, kind: Secret, metadata: {name: vcenter-login}, stringData: {password: the next one}}"
-	s.Feed(secret, "apply", "-f", "-")
+	s.Apply(secret)
 	s.Await("web", "the stop", func(vm *api.VirtualMachine) bool { return vm.Status.Phase == api.VirtualMachinePhaseStopped })
 
 	var (

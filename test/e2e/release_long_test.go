@@ -13,6 +13,7 @@ import (
 
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/host"
+	"github.com/drover-vm/drover/test/testenv"
 )
 
 var release = flag.String("release", "", "keep the data directory as testdata/releases/THIS.tar.zst")
@@ -52,7 +53,7 @@ spec:
 `
 
 func TestLongThisReleaseWritesItsDataDirectory(t *testing.T) {
-	s, dir := up(t), t.TempDir()
+	s, dir := testenv.Up(t), t.TempDir()
 	image := filepath.Join(dir, "teller.raw")
 	check.OK(t, os.WriteFile(image, append(slices.Clone(bootSector), make([]byte, 1<<20-len(bootSector))...), 0o600))
 	// tiny is made of other people's programs.

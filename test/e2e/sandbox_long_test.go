@@ -20,8 +20,8 @@ import (
 )
 
 func TestLongTheGoSDKRunsUnmodified(t *testing.T) {
-	s := up(t)
-	s.Feed(testenv.Pool("p", 1, "volumeClaimTemplates: [{metadata: {name: app}, spec: {resources: {requests: {storage: 32Mi}}}}], "+testenv.PodOf("tiny", "volumeMounts: [{name: app, mountPath: /app}]")), "apply", "-f", "-")
+	s := testenv.Up(t)
+	s.Apply(testenv.Pool("p", 1, "volumeClaimTemplates: [{metadata: {name: app}, spec: {resources: {requests: {storage: 32Mi}}}}], "+testenv.PodOf("tiny", "volumeMounts: [{name: app, mountPath: /app}]")))
 	testenv.AwaitReady(t, s.Client(), &ext.SandboxWarmPool{}, "p", testenv.Ready)
 	sdk := exec.Command(check.Must(testenv.Build("bin/test/sdk"))(t), "p", strings.TrimSpace(s.Do("sandbox", "access")), s.Token("program", "drover:sandbox"))
 	sdk.Env, sdk.Stderr = []string{"KUBECONFIG=" + filepath.Join(t.TempDir(), "kubeconfig")}, t.Output()
@@ -38,14 +38,14 @@ true
 }
 
 func TestLongAgentSandboxsExamplesAreReadyOrNameAField(t *testing.T) {
-	examples, s := host.Shared(t, "data", "agent-sandbox", "examples"), up(t)
+	examples, s := host.Shared(t, "data", "agent-sandbox", "examples"), testenv.Up(t)
 	c := s.Client()
 	apply := func(name string, edits ...string) {
 		text := regexp.MustCompile(`(?m)^(\s*image:).*$`).ReplaceAllString(string(check.Must(os.ReadFile(filepath.Join(examples, name+".yaml")))(t)), "$1 tiny")
-		s.Feed(strings.NewReplacer(edits...).Replace(text), "apply", "-f", "-")
+		s.Apply(strings.NewReplacer(edits...).Replace(text))
 	}
-	s.Feed("{apiVersion: v1, kind: Namespace, metadata: {name: hermes-demo}}\n"+testenv.SandboxObject("SandboxTemplate", "hermes-agent, namespace: hermes-demo", testenv.PodOf("tiny", ""))+
-		"---\n{apiVersion: v1, kind: Secret, metadata: {name: pi-code-agent-api-keys}, stringData: {ANTHROPIC_API_KEY: none}}", "apply", "-f", "-")
+	s.Apply("{apiVersion: v1, kind: Namespace, metadata: {name: hermes-demo}}\n" + testenv.SandboxObject("SandboxTemplate", "hermes-agent, namespace: hermes-demo", testenv.PodOf("tiny", "")) +
+		"---\n{apiVersion: v1, kind: Secret, metadata: {name: pi-code-agent-api-keys}, stringData: {ANTHROPIC_API_KEY: none}}")
 	for _, file := range host.Entries(t, examples) {
 		apply(strings.TrimSuffix(file, ".yaml"))
 	}

@@ -57,8 +57,8 @@ func noSandboxIsLeft(s *testenv.Standalone) {
 }
 
 func TestSandboxesAreTheirOwnAndAreContained(t *testing.T) {
-	s := up(t)
-	s.Feed(testenv.Pool("p", 1, testenv.PodOf("tiny", "resources: {limits: {ephemeral-storage: 32Mi}}")), "apply", "-f", "-")
+	s := testenv.Up(t)
+	s.Apply(testenv.Pool("p", 1, testenv.PodOf("tiny", "resources: {limits: {ephemeral-storage: 32Mi}}")))
 	a, b := lease(s, "p"), lease(s, "p")
 	s.Do("pool", "scale", "p", "0")
 	const identity = "head -c16 /dev/urandom | md5sum | cut -c-32; hostname; hostname -i; cat /sys/class/net/eth0/address"
@@ -150,10 +150,10 @@ func pushImage(t *testing.T) string {
 }
 
 func TestAPodsFieldsApplyInItsSandbox(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	c := s.Client()
-	s.Feed(`{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {key: sesame}}
-`+testenv.SandboxObject("Sandbox", "pod", `volumeClaimTemplates: [{metadata: {name: work}, spec: {resources: {requests: {storage: 32Mi}}}}], podTemplate: {metadata: {labels: {app: x}}, spec: {
+	s.Apply(`{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {key: sesame}}
+` + testenv.SandboxObject("Sandbox", "pod", `volumeClaimTemplates: [{metadata: {name: work}, spec: {resources: {requests: {storage: 32Mi}}}}], podTemplate: {metadata: {labels: {app: x}}, spec: {
 hostname: inner, hostAliases: [{ip: 192.0.2.9, hostnames: [far]}], dnsConfig: {searches: [lab]}, terminationGracePeriodSeconds: 60, securityContext: {fsGroup: 9, sysctls: [{name: net.core.somaxconn, value: "77"}]},
 volumes: [{name: shared, emptyDir: {}}, {name: keys, secret: {secretName: s}}],
 initContainers: [{name: first, image: tiny, command: [sh, -c, "echo first >/shared/note"], volumeMounts: [{name: shared, mountPath: /shared}]}],
@@ -163,7 +163,7 @@ containers: [{name: app, image: "`+pushImage(t)+`", args: ["trap 'echo ended >>/
   volumeMounts: [{name: work, mountPath: /work}, {name: shared, mountPath: /note, subPath: note, readOnly: true}, {name: keys, mountPath: /keys}]},
  {name: web, image: tiny, command: [httpd, -f, -p, "80", -h, /www], ports: [{name: http, containerPort: 80}], volumeMounts: [{name: shared, mountPath: /www}],
   securityContext: {readOnlyRootFilesystem: true, capabilities: {drop: [ALL], add: [CHOWN]}}, readinessProbe: {httpGet: {port: http, path: /note}, periodSeconds: 1, failureThreshold: 1, timeoutSeconds: 30},
-  livenessProbe: {exec: {command: [test, "!", -e, /www/dead]}, periodSeconds: 1, failureThreshold: 1, timeoutSeconds: 30}}]}}`), "apply", "-f", "-")
+  livenessProbe: {exec: {command: [test, "!", -e, /www/dead]}, periodSeconds: 1, failureThreshold: 1, timeoutSeconds: 30}}]}}`))
 	b := testenv.AwaitReady(t, c, &agents.Sandbox{}, "pod", testenv.Ready)
 	check.Equal(t, inSandbox(s, "pod", `id -u; id -G; pwd; stat -c %u:%a . own; echo $FROM $HOME $IP; hostname; cat /note /keys/key; echo; ls /old /www 2>&1 | wc -l; grep far /etc/hosts; grep lab /etc/resolv.conf
 		cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/memory.max /proc/sys/net/core/somaxconn; grep NoNew /proc/self/status; touch /note 2>&1; touch own`),
@@ -179,7 +179,7 @@ containers: [{name: app, image: "`+pushImage(t)+`", args: ["trap 'echo ended >>/
 	}
 	check.Equal(t, s.InSandbox("pod", "grep -c began /work/log | grep 2; cat /work/log"), "2\nbegan\nended\nbegan\n")
 
-	s.Feed(testenv.SandboxObject("Sandbox", "job", `podTemplate: {spec: {restartPolicy: Never, containers: [{name: a, image: tiny, command: [sh, -c, "echo why; exit 4"]}]}}`), "apply", "-f", "-")
+	s.Apply(testenv.SandboxObject("Sandbox", "job", `podTemplate: {spec: {restartPolicy: Never, containers: [{name: a, image: tiny, command: [sh, -c, "echo why; exit 4"]}]}}`))
 	testenv.AwaitReady(t, c, &agents.Sandbox{}, "job", "PodFailed: the container a: it exited with 4: why")
 	stdout, _, code := s.Try("in", "sandbox", "run", "-i", "-e", "A=$B", "--", "sh", "-c", "cat; echo $A; exit 5")
 	check.That(t, stdout == "in$B\n" && code == 5, "a run exited with %d: %s", code, stdout)
@@ -201,7 +201,7 @@ func sandboxesObeyTheirRules(s site) {
 	host.Sh(s.t, "ip -n outside addr add %s/32 dev eth0; ip -n outside addr add 169.254.77.2/32 dev eth0", private)
 	const server = `podTemplate: {metadata: {labels: {app: %s}}, spec: {containers: [{name: a, image: tiny, command: [sh, -c, "nc -ll -p 7001 -e echo other & exec nc -ll -p 7000 -e echo served"]}]}}, `
 	rules := func(pool, policy string) {
-		s.Feed(testenv.Pool(pool, 1, fmt.Sprintf(server, pool)+policy), "apply", "-f", "-")
+		s.Apply(testenv.Pool(pool, 1, fmt.Sprintf(server, pool)+policy))
 	}
 	rules("a", "")
 	rules("b", "")

@@ -53,7 +53,7 @@ func assertRolled(s *testenv.Standalone, name string) {
 }
 
 func TestLongASetRollsAndKeepsItsData(t *testing.T) {
-	s, members := up(t), []string{"store-0", "store-1", "store-2"}
+	s, members := testenv.Up(t), []string{"store-0", "store-1", "store-2"}
 	s.Feed(exampleSet(t, revisionNumber(1)), "apply", "--wait", "-f", "-")
 	for _, name := range members {
 		mark(s, name)
@@ -62,7 +62,7 @@ func TestLongASetRollsAndKeepsItsData(t *testing.T) {
 	s.Do("snapshot", "create", "store-1")
 	s.Do("exec", "store-1", "--", "sh", "-c", "echo later | dd of=/dev/vdb bs=1M seek=1 conv=fsync 2>/dev/null")
 
-	s.Feed(exampleSet(t, revisionNumber(2)), "apply", "-f", "-")
+	s.Apply(exampleSet(t, revisionNumber(2)))
 	check.Eventually(t, "the first replacement", func() (bool, any) { return len(s.QEMUs()) < len(members), nil })
 	s.Kill()
 	s.Up()
@@ -78,11 +78,11 @@ func TestLongASetRollsAndKeepsItsData(t *testing.T) {
 }
 
 func TestLongOneSetSpreadsOverEveryHypervisor(t *testing.T) {
-	kvm, s := libvirtd.Start(t), up(t)
+	kvm, s := libvirtd.Start(t), testenv.Up(t)
 	v := s.AddVCenter()
 	s.Do("provider", "add", "kvm", "--endpoint", kvm.URI())
-	s.Feed(`{apiVersion: `+api.GroupVersion.String()+`, kind: VMPlacementPolicy, metadata: {name: apart}, spec: {antiAffinity: {vmAntiAffinity: {
-  requiredDuringScheduling: [{labelSelector: {matchLabels: {app: store}}, topologyKey: drover.dev/provider}]}}}}`, "apply", "-f", "-")
+	s.Apply(testenv.Object("VMPlacementPolicy", "apart", `antiAffinity: {vmAntiAffinity: {
+  requiredDuringScheduling: [{labelSelector: {matchLabels: {app: store}}, topologyKey: drover.dev/provider}]}}`))
 	apply := func(revision int) (hosts []string) {
 		s.Feed(exampleSet(t, "placementRef: {name: apart}", revisionNumber(revision))+"  updateStrategy: {rollingUpdate: {podManagementPolicy: Parallel}}\n", "apply", "--wait", "-f", "-")
 		for i := range 3 {

@@ -19,7 +19,7 @@ import (
 )
 
 func TestLongSnapshotsAndClonesFromTheCommandLine(t *testing.T) {
-	kvm, s := libvirtd.Start(t), up(t)
+	kvm, s := libvirtd.Start(t), testenv.Up(t)
 	s.Do("provider", "add", "kvm", "--endpoint", kvm.URI())
 	in := func(vm, script string) string { return strings.TrimSpace(s.Do("exec", vm, "--", "sh", "-ec", script)) }
 	for _, provider := range []string{"local", "kvm"} {
@@ -64,11 +64,11 @@ func awaitClone(s *testenv.Standalone, name string, wanted func(api.VMCloneStatu
 func isMade(status api.VMCloneStatus) bool { return status.Phase == api.ClonePhaseReady }
 
 func cloneManifest(name, spec string) string {
-	return fmt.Sprintf("{apiVersion: %s, kind: VMClone, metadata: {name: %s}, spec: {target: {name: %[2]s}, %s}}", api.GroupVersion, name, spec)
+	return testenv.Object("VMClone", name, "target: {name: "+name+"}, "+spec)
 }
 
 func TestLongACloneIsCustomized(t *testing.T) {
-	s, server := up(t), httptest.NewTLSServer(nil)
+	s, server := testenv.Up(t), httptest.NewTLSServer(nil)
 	server.Close()
 	certificate := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
 	s.Do("apply", "--wait", "-f", host.Repo("examples", "hello.yaml"))
@@ -77,11 +77,11 @@ func TestLongACloneIsCustomized(t *testing.T) {
 	awaitClone(s, "hello-again", isMade)
 	check.Contains(t, s.Do("exec", "hello-again", "--", "cat", "greeting"), "Hello from hello,", "And again from hello-again.")
 
-	s.Feed(cloneManifest("custom", fmt.Sprintf(`source: {vmRef: {name: hello}}, customization: {hostname: h, timeZone: Asia/Tokyo,
+	s.Apply(cloneManifest("custom", fmt.Sprintf(`source: {vmRef: {name: hello}}, customization: {hostname: h, timeZone: Asia/Tokyo,
   userData: {cloudInit: {inline: "#!/bin/sh\necho user-data >>/steps"}}, certificates: [{name: our ca, data: %q}], guestCommands: [
   {command: "echo first-boot >>/steps", stage: first-boot},
   {command: "mkdir -p /usr/share/zoneinfo/Asia /open; chmod 777 /open; touch /usr/share/zoneinfo/Asia/Tokyo", stage: pre-customization},
-  {command: "id -u >who", runAsUser: guest, workingDirectory: /open}, {command: "echo post >>/steps"}]}`, certificate)), "apply", "-f", "-")
+  {command: "id -u >who", runAsUser: guest, workingDirectory: /open}, {command: "echo post >>/steps"}]}`, certificate)))
 	awaitClone(s, "custom", isMade)
 	s.Await("custom", "its shutdown", func(vm *api.VirtualMachine) bool { return vm.Status.PowerState == api.PowerStateOff })
 	s.Do("start", "custom")
@@ -93,11 +93,11 @@ func TestLongACloneIsCustomized(t *testing.T) {
 }
 
 func TestLongKill9DuringACloneLeavesOneVMOrNone(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	s.Do("launch", "web")
 	sum := s.Do("exec", "web", "--", "sh", "-c", "dd if=/dev/urandom of=/data bs=1M count=16 2>/dev/null; md5sum /data")
 	for _, name := range []string{"kept", "called-off"} {
-		s.Feed(cloneManifest(name, "source: {vmRef: {name: web}}, options: {powerOn: true, performance: {ioThrottling: true, maxIOPS: 100}}"), "apply", "-f", "-")
+		s.Apply(cloneManifest(name, "source: {vmRef: {name: web}}, options: {powerOn: true, performance: {ioThrottling: true, maxIOPS: 100}}"))
 		awaitClone(s, name, func(status api.VMCloneStatus) bool {
 			return status.Progress != nil && status.Progress.CurrentDisk != nil
 		})
@@ -122,11 +122,10 @@ func TestLongKill9DuringACloneLeavesOneVMOrNone(t *testing.T) {
 }
 
 func TestLongSnapshotsAndClonesOnAVCenter(t *testing.T) {
-	s := up(t)
+	s := testenv.Up(t)
 	v := s.AddVCenter()
 	s.Feed(testenv.Manifest("web", "providerRef: {name: vcenter}"), "apply", "--wait", "-f", "-")
-	s.Feed(fmt.Sprintf("{apiVersion: %s, kind: VMSnapshot, metadata: {name: kept}, spec: {vmRef: {name: web}, retentionPolicy: {deleteOnVMDelete: false}}}",
-		api.GroupVersion), "apply", "-f", "-")
+	s.Apply(testenv.Object("VMSnapshot", "kept", "vmRef: {name: web}, retentionPolicy: {deleteOnVMDelete: false}"))
 	s.Do("snapshot", "create", "web", "a", "--memory")
 	s.Do("snapshot", "restore", "web", "a")
 	s.Do("snapshot", "restore", "web", "a")

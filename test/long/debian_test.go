@@ -25,8 +25,7 @@ import (
 )
 
 func withDebian(t *testing.T) *testenv.Standalone {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
+	s := testenv.Up(t)
 	server := httptest.NewServer(http.FileServer(http.Dir(host.Repo("bin", "test"))))
 	t.Cleanup(server.Close)
 	s.Do("image", "pull", server.URL+"/debian.qcow2")
@@ -109,7 +108,7 @@ func TestACloudImageGetsItsStaticAddress(t *testing.T) {
 func TestAGuestBootsOnEmulatedDevices(t *testing.T) {
 	kvm, s := libvirtd.Start(t), withDebian(t)
 	s.Do("provider", "add", "kvm", "--endpoint", kvm.URI())
-	s.Feed(`{apiVersion: infra.virtrigaud.io/v1beta1, kind: VirtualMachine, metadata: {name: web}, spec: {providerRef: {name: local}, classRef: {name: small}, imageRef: {name: debian}}}`, "apply", "--wait", "--timeout", "15m", "-f", "-")
+	s.Feed(testenv.Object("VirtualMachine", "web", "providerRef: {name: local}, classRef: {name: small}, imageRef: {name: debian}"), "apply", "--wait", "--timeout", "15m", "-f", "-")
 	s.Feed("cloud-init status --wait; echo precious >/root/file", "shell", "web", "--timeout", "15m")
 	s.Do("migrate", "web", "--to", "kvm", "--devices", "Emulated", "--timeout", "15m")
 	check.Eventually(t, "a login prompt on libvirt", func() (bool, any) {

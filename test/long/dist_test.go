@@ -131,15 +131,9 @@ func TestTheChartOnARealNode(t *testing.T) {
 	defer v.Close()
 	host.NewRelayAt(t, "10.99.0.1:8989", "tcp", v.Address)
 	v.Advertise("10.99.0.1:8989")
-	objects := fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {username: %q, password: %q}}
----
-{apiVersion: v1, kind: Secret, metadata: {name: guest}, stringData: {username: %q, password: %q}}
----
-{apiVersion: %[5]s, kind: Provider, metadata: {name: vc}, spec: {type: vsphere, endpoint: "https://10.99.0.1:8989/sdk", insecureSkipVerify: true,
-  credentialSecretRef: {name: login}, runtime: {image: "localhost/drover:0.1.0", replicas: 2}}}
----
-{apiVersion: %[5]s, kind: VMImage, metadata: {name: tiny}, spec: {source: {builtin: tiny}}}
-`, vcenter.Username, vcenter.Password, vcenter.GuestUsername, vcenter.GuestPassword, api.GroupVersion)
+	objects := testenv.Login("login", vcenter.Username, vcenter.Password) + testenv.Login("guest", vcenter.GuestUsername, vcenter.GuestPassword) +
+		testenv.Object("VMImage", "tiny", "source: {builtin: tiny}") + testenv.Object("Provider", "vc", `type: vsphere, endpoint: "https://10.99.0.1:8989/sdk",
+  insecureSkipVerify: true, credentialSecretRef: {name: login}, runtime: {image: "localhost/drover:0.1.0", replicas: 2}`)
 	s.Feed(objects+testenv.Manifest("web", "guestSecretRef: {name: guest}"), "-n", "drover", "apply", "-f", "-")
 	kubectl("wait", "--for=condition=Ready", "--timeout=3m", "vm/web")
 	kubectl("wait", "--for=jsonpath={.status.runtime.readyReplicas}=2", "--timeout=1m", "provider/vc")

@@ -58,8 +58,7 @@ func TestAProgramFromGoInstallLaunchesAVM(t *testing.T) {
 }
 
 func TestKill9AtManyMoments(t *testing.T) {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
+	s := testenv.Up(t)
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 12 {
 		s.CrashDuring([]string{"a", "b", "c"}, func(bool) { time.Sleep(time.Duration(50+random.IntN(400)) * time.Millisecond) })
@@ -68,8 +67,7 @@ func TestKill9AtManyMoments(t *testing.T) {
 
 // The API server ends most requests after a minute.
 func TestStreamsOutlastTheAPIServersTimeout(t *testing.T) {
-	s := testenv.NewStandalone(t, t.TempDir())
-	s.Up()
+	s := testenv.Up(t)
 	s.Do("launch", "web")
 	log := s.Command("logs", "--follow", "web")
 	var shown strings.Builder

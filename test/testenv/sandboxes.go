@@ -30,12 +30,6 @@ import (
 	"github.com/drover-vm/drover/test/sim/memguest"
 )
 
-// SandboxObject is a manifest of one of agent-sandbox's kinds. name may go on with more metadata.
-func SandboxObject(kind, name, spec string) string {
-	version := map[bool]fmt.Stringer{true: agents.GroupVersion, false: ext.GroupVersion}[kind == "Sandbox"]
-	return fmt.Sprintf("---\n{apiVersion: %s, kind: %s, metadata: {name: %s}, spec: {%s}}\n", version, kind, name, spec)
-}
-
 // Pool is the manifests of a template and its pool.
 func Pool(name string, replicas int, template string) string {
 	return SandboxObject("SandboxTemplate", name, template) + SandboxObject("SandboxWarmPool", name, fmt.Sprintf("replicas: %d, sandboxTemplateRef: {name: %s}", replicas, name))
@@ -79,7 +73,7 @@ func (s *Standalone) Token(name string, roles ...string) string {
 	for i, role := range roles {
 		manifest += fmt.Sprintf("---\n{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %s-%d}, roleRef: {kind: ClusterRole, name: '%s'}, subjects: [{kind: ServiceAccount, name: %[1]s, namespace: default}]}\n", name, i, role)
 	}
-	s.Feed(manifest, "apply", "-f", "-")
+	s.Apply(manifest)
 	return tokenOf(s, "default", name)
 }
 

@@ -55,6 +55,14 @@ func NewStandalone(t testing.TB, home string) *Standalone {
 	return s
 }
 
+// Up is a new standalone that has been started.
+func Up(t testing.TB) *Standalone {
+	t.Helper()
+	s := NewStandalone(t, t.TempDir())
+	s.Up()
+	return s
+}
+
 // Command prepares a run of the program.
 func (s *Standalone) Command(args ...string) *exec.Cmd {
 	args = slices.Concat(s.Wrapper, []string{s.Program}, args)
@@ -143,10 +151,10 @@ func (s *Standalone) AssertEmpty() {
 	check.Equal(s, host.Leftovers(s, s.Local()), nil)
 }
 
-// Manifest returns a VM with the stock image and class, and more of its spec.
-func Manifest(name, more string) string {
-	return "---\n{apiVersion: " + api.GroupVersion.String() + ", kind: VirtualMachine, metadata: {name: " + name +
-		"}, spec: {classRef: {name: tiny}, imageRef: {name: tiny}, " + more + "}}\n"
+// Apply creates or updates objects, and waits for nothing.
+func (s *Standalone) Apply(manifests ...string) {
+	s.Helper()
+	s.Feed(strings.Join(manifests, ""), "apply", "-f", "-")
 }
 
 // InGuest waits until a script succeeds in a guest, and returns its output.

@@ -92,6 +92,12 @@ bin/test/manager: FORCE
 bin/test/firecracker: FORCE
 	$(GO_BUILD) -o $@ ./test/sim/firecracker
 
+bin/test/estate: FORCE
+	$(GO_BUILD) -o $@ ./test/sim/estate
+
+bin/test/driver: FORCE
+	$(GO_BUILD) -o $@ ./examples/driver
+
 bin/test/sdk: FORCE
 	cd test/sdk && $(GO_BUILD) -o "$(CURDIR)/$@" .
 

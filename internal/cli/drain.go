@@ -76,10 +76,6 @@ func (d *draining) run(ctx context.Context, s *session, args []string) error {
 		return err
 	}
 	key := client.ObjectKey{Namespace: cmp.Or(ref.Namespace, s.namespace), Name: ref.Name}
-	var vms api.VirtualMachineList
-	if err := s.client.List(ctx, &vms); err != nil {
-		return err
-	}
 	if !d.dryRun {
 		// The patch replaces the list of hosts, in which another drain may be setting its own taint.
 		if err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
@@ -93,6 +89,11 @@ func (d *draining) run(ctx context.Context, s *session, args []string) error {
 		}); err != nil || d.undo {
 			return err
 		}
+	}
+	// The list follows the taint, or it would miss a VM that arrives between the two.
+	var vms api.VirtualMachineList
+	if err := s.client.List(ctx, &vms); err != nil {
+		return err
 	}
 	here := slices.DeleteFunc(vms.Items, func(vm api.VirtualMachine) bool {
 		return vm.Status.HostedBy != key.String() || fenced(&vm) != nil || d.host != "" && cmp.Or(vm.Status.Placement, &api.PlacementStatus{}).Host != d.host

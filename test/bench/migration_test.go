@@ -32,7 +32,7 @@ func withSecondProvider(t *testing.T) *testenv.Standalone {
 
 // undo rolls the latest migration of a VM back, and returns how that had ended.
 func undo(s *testenv.Standalone, vm string) api.VMMigrationStatus {
-	status := s.AwaitMigration(vm, "its end", func(m api.VMMigrationStatus) bool { return m.CompletionTime != nil })
+	status := s.AwaitMigration(vm, "its end", testenv.HasEnded)
 	check.That(s, status.Phase == api.MigrationPhaseReady && *status.ValidationResults.ChecksumMatch, "the status is %+v", status)
 	s.Do("migrate", "rollback", vm, "--yes")
 	collect(s)

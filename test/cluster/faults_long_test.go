@@ -31,9 +31,11 @@ func TestLongWorkResumesAfterFaultsThatTakeATimeout(t *testing.T) {
 	s.midway("leader-killed-", func() { leader.End(syscall.SIGKILL) })
 	s.settle(burst)
 
+	ends := func() int { return strings.Count(s.homePod().Output(), "The session has ended") }
+	before := ends()
 	s.midway("driver-cut-off-", s.homePod().network.Freeze)
 	s.awaitProvider("its loss", func(p *api.Provider) bool { return !p.Status.Healthy })
-	check.Contains(t, s.homePod().Output(), "The session has ended")
+	check.That(t, ends() > before, "the driver works on without its manager")
 	s.homePod().network.Mend()
 	s.settle(2 * burst)
 

@@ -3,7 +3,6 @@
 package cluster_test
 
 import (
-	"cmp"
 	"fmt"
 	"testing"
 
@@ -39,22 +38,28 @@ func TestLongDriversInPodsCopyDirectlyOrThroughAClaim(t *testing.T) {
 		check.OK(t, s.API.List(t.Context(), &list))
 		return list.Items
 	}
-	var (
-		seen []corev1.PersistentVolumeClaim
-		task string
-	)
+	var seen []corev1.PersistentVolumeClaim
 	move := func(from, to, provider, more string) api.VMMigrationStatus {
 		s.apply("default", testenv.Object("VMMigration", to, fmt.Sprintf("source: {vmRef: {name: %s}, powerOffBeforeMigration: true}, target: {name: %s, providerRef: {name: %s}}, %s", from, to, provider, more)))
 		m := &api.VMMigration{}
 		s.until("the end of "+to, func() (bool, any) {
 			check.OK(t, s.API.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: to}, m))
-			seen, task = append(seen, claims()...), cmp.Or(m.Status.TaskRef, task)
-			return m.Status.CompletionTime != nil, m.Status
+			seen = append(seen, claims()...)
+			return testenv.HasEnded(m.Status), m.Status
 		})
 		check.That(t, m.Status.Phase == api.MigrationPhaseReady, "the status is %+v", m.Status)
 		return m.Status
 	}
-	out := move("vm-0", "there", "next", "")
+	// The status names the target's task too briefly for a poll.
+	changes := check.Must(s.API.Watch(t.Context(), &api.VMMigrationList{}))(t)
+	out, task := move("vm-0", "there", "next", ""), ""
+	for change := range changes.ResultChan() {
+		status := change.Object.(*api.VMMigration).Status
+		if task = status.TaskRef; task != "" || testenv.HasEnded(status) {
+			break
+		}
+	}
+	changes.Stop()
 	check.Contains(t, out.Transport+" "+task, "from driver to driver task-")
 
 	back := move("there", "back", "vc", "storage: {type: pvc, pvc: {storageClassName: shared, size: 3Gi, accessMode: ReadWriteOnce, mountPath: /mnt/stage}}")

@@ -3,14 +3,14 @@
 package e2e_test
 
 import (
+	"bytes"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
 	"github.com/drover-vm/drover/test/check"
@@ -36,9 +36,10 @@ func TestLongOneManifestIsReadyOnAllFiveDrivers(t *testing.T) {
 				return out == "Hello from anywhere.\n", said
 			})
 		case "pve":
-			for name, disc := range pve.Volumes() {
-				check.That(t, !strings.Contains(name, "-seed-") || strings.Contains(string(disc), "Hello from"), "the seed lacks the user data")
-			}
+			seeds := pve.Volumes()
+			maps.DeleteFunc(seeds, func(name string, _ []byte) bool { return !strings.Contains(name, "-seed-") })
+			check.Equal(t, len(seeds), 1)
+			check.That(t, bytes.Contains(slices.Collect(maps.Values(seeds))[0], []byte("Hello from")), "the seed lacks the user data")
 		case "virt":
 			spec := virt.VM(vm.Status.ID).Spec.Template.Spec
 			check.Equal(t, []any{spec.NodeSelector[corev1.LabelHostname], spec.Volumes[2].Secret.VolumeLabel}, []any{"", "cidata"})
@@ -48,7 +49,7 @@ func TestLongOneManifestIsReadyOnAllFiveDrivers(t *testing.T) {
 		s.Do("snapshot", "restore", "anywhere", "s")
 		s.Do("delete", "anywhere", "copy")
 	}
-	check.Equal(t, len(kvm.Leftovers())+len(v.Operator(t).Leftovers())+len(pve.Leftovers())+len(virt.Leftovers()), 0)
+	check.Equal(t, slices.Concat(kvm.Leftovers(), v.Operator(t).Leftovers(), pve.Leftovers(), virt.Leftovers()), nil)
 	s.AssertEmpty()
 }
 
@@ -79,17 +80,12 @@ func TestLongInstancetypesFromTheCommandLine(t *testing.T) {
 	s.Do("launch", "web", "--instancetype", "u1.pico")
 	check.Contains(t, s.Do("exec", "web", "--", "cat", "/sys/devices/system/cpu/possible", "/proc/cpuinfo"), "0-2\n", "Nehalem")
 
-	// A start leaves a CRD of KubeVirt's as it is.
-	crd := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}}
-	crd.SetName("virtualmachineclusterinstancetypes.instancetype.kubevirt.io")
-	check.OK(t, s.Client().Patch(t.Context(), crd, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"labels": {"app.kubernetes.io/managed-by": "virt-operator"}}}`))))
-	version := crd.GetResourceVersion()
-	s.Kill()
-	s.Up()
-	check.OK(t, s.Client().Get(t.Context(), client.ObjectKeyFromObject(crd), crd))
-	check.Equal(t, crd.GetResourceVersion(), version)
+	assertAStartLeaves(s, "virtualmachineclusterinstancetypes.instancetype.kubevirt.io", `{"app.kubernetes.io/managed-by": "virt-operator"}`)
 	s.Do("delete", "web")
+}
 
+func TestLongAConvertedMachineDeploymentIsAccepted(t *testing.T) {
+	s := testenv.Up(t)
 	pool := s.Feed("---\n"+`{apiVersion: cluster.k8s.io/v1alpha1, kind: MachineDeployment, metadata: {name: workers}, spec: {replicas: 0, selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}},
   spec: {providerSpec: {value: {cloudProvider: kubevirt, cloudProviderSpec: {auth: {kubeconfig: e30=}, virtualMachine: {template: {cpus: "2", memory: 2048M, primaryDisk: {osImage: golden, size: 10Gi}}}}}}}}}}`+"\n",
 		"convert", "-f", "-")

@@ -22,24 +22,38 @@ import (
 	"github.com/drover-vm/drover/test/testenv"
 )
 
+// rack is a QEMU host that can be enrolled.
+type rack struct {
+	*testenv.Standalone
+	address string
+	driver  *testenv.Process
+}
+
+func newRack(t *testing.T, home string) *rack {
+	return &rack{Standalone: testenv.NewStandalone(t, home), address: testenv.FreeAddress(t)}
+}
+
+func (r *rack) serve() {
+	r.driver = testenv.Start(r, r.Command("provider", "serve", "--restrict-network", "--listen", r.address))
+}
+
 func TestAnEnrolledHostRunsVMs(t *testing.T) {
-	s, rack, address := testenv.Up(t), testenv.NewStandalone(t, t.TempDir()), testenv.FreeAddress(t)
-	serve := func() *testenv.Process {
-		return testenv.Start(t, rack.Command("provider", "serve", "--restrict-network", "--listen", address))
-	}
+	s, rack := testenv.Up(t), newRack(t, t.TempDir())
+	address := rack.address
 	check.Contains(t, rack.Refuse("provider", "serve", "--listen", address), "drover provider enrol")
 	check.Contains(t, rack.Refuse("provider", "join"), "no ticket")
 	check.Contains(t, s.Refuse("provider", "enrol", "local", address), "choose another name")
 
 	rack.Feed(s.Do("provider", "enrol", "other", address), "provider", "join")
-	ticket, driver := s.Do("provider", "enrol", "rack", address), serve()
+	ticket := s.Do("provider", "enrol", "rack", address)
+	rack.serve()
 	s.Apply(testenv.Object("Provider", "rack", "type: qemu, healthCheck: {interval: 300ms}"))
 	awaitProvider(s, "other", "its health", func(p api.ProviderStatus) bool { return p.Healthy })
 	check.Contains(t, s.Refuse("adopt", "rack", "--dry-run"), "certificate")
 	rack.Feed("\ufeff"+strings.ReplaceAll(ticket, "\n", "\r\n"), "provider", "join")
 	check.OK(t, s.Client().Delete(t.Context(), &api.Provider{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "other"}}))
-	check.Equal(t, driver.End(syscall.SIGTERM), 0)
-	driver = serve()
+	check.Equal(t, rack.driver.End(syscall.SIGTERM), 0)
+	rack.serve()
 	awaitProvider(s, "rack", "its health", func(p api.ProviderStatus) bool { return p.Healthy })
 
 	ticket = s.Do("provider", "enrol", "rack", address)
@@ -54,14 +68,16 @@ func TestAnEnrolledHostRunsVMs(t *testing.T) {
 	blank := filepath.Join(t.TempDir(), "blank")
 	check.OK(t, os.WriteFile(blank, make([]byte, 3<<20), 0o600))
 	s.Do("image", "import", blank, "--format", "raw")
-	check.Contains(t, s.Do("image", "list"), "blank")
+	image := &api.VMImage{}
+	check.OK(t, s.Client().Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "blank"}, image))
+	check.That(t, image.Status.ProviderStatus["rack"].Available, "the image has the status %+v", image.Status)
 
 	// The VM outlives its driver, goes down cleanly with its host, and returns with it.
-	driver.End(syscall.SIGKILL)
+	rack.driver.End(syscall.SIGKILL)
 	s.Await("web", "the doubt", func(vm *api.VirtualMachine) bool { return vm.Status.Phase == api.VirtualMachinePhaseUnknown })
 	check.Equal(t, rack.Do("halt"), "default/web has shut down\n")
 	check.Equal(t, rack.QEMUs(), nil)
-	serve()
+	rack.serve()
 	s.Await("web", "its return", hasReason("Ready"))
 	check.Equal(t, s.Do("exec", "web", "--", "cat", "file"), "precious\n")
 	s.Do("delete", "web")
@@ -82,7 +98,8 @@ func TestAStandaloneComesBackFromItsBackup(t *testing.T) {
 	s.Do("down")
 	check.Contains(t, s.Refuse("backup", "--disks", whole), "drover halt")
 	check.Contains(t, s.Refuse("restore", objects), "has objects already")
-	check.That(t, exec.Command("grep", "-rq", secret, s.Dir.Path("etcd")).Run() != nil, "a Secret is stored in the clear")
+	search := exec.Command("grep", "-rq", secret, s.Dir.Path("etcd"))
+	check.That(t, search.Run() != nil && search.ProcessState.ExitCode() == 1, "a search for a Secret in the clear has ended with %v", search.ProcessState)
 
 	// The objects are lost while the VM runs, and its authority is about to expire.
 	running := s.QEMUs()
@@ -120,8 +137,7 @@ func TestAStandaloneComesBackFromItsBackup(t *testing.T) {
 }
 
 func TestTheExampleDriverConformsAndRunsAVM(t *testing.T) {
-	s, program, address := testenv.NewStandalone(t, t.TempDir()), filepath.Join(t.TempDir(), "driver"), testenv.FreeAddress(t)
-	check.OK(t, exec.Command("go", "build", "-o", program, host.Repo("examples", "driver")).Run())
+	s, program, address := testenv.NewStandalone(t, t.TempDir()), check.Must(testenv.Build("bin/test/driver"))(t), testenv.FreeAddress(t)
 	serve := func(env string) *testenv.Process {
 		cmd := exec.Command(program)
 		cmd.Env = []string{"DROVER_LISTEN=" + address, env}

@@ -23,8 +23,6 @@ import (
 	"github.com/drover-vm/drover/test/testenv"
 )
 
-func hasEnded(m api.VMMigrationStatus) bool { return m.CompletionTime != nil }
-
 // withNoise launches web, and gives it this much that neither compresses nor is a hole. It returns its checksum.
 func withNoise(s *testenv.Standalone, provider string, mib int) string {
 	s.Feed(testenv.Manifest("web", "providerRef: {name: "+provider+"}, disks: [{name: data, sizeGiB: 1}]"), "apply", "--wait", "-f", "-")
@@ -50,7 +48,7 @@ func TestLongADiskGoesBetweenEveryPairAndBoots(t *testing.T) {
 			to := providers[(step+1)*stride%len(providers)]
 			next := fmt.Sprint(to, "-", stride)
 			s.Do("migrate", vm, "--to", to, "--name", next, "--delete-source")
-			status := s.AwaitMigration(vm, "its end", hasEnded)
+			status := s.AwaitMigration(vm, "its end", testenv.HasEnded)
 			sum, vm = cmp.Or(sum, status.DiskInfo.SourceChecksum), next
 			check.That(t, sum != "" && status.DiskInfo.TargetChecksum == sum && *status.ValidationResults.ChecksumMatch, "the disk left as %s, and reached %s as %+v", sum, to, status.DiskInfo)
 		}
@@ -95,23 +93,28 @@ func TestLongAGuestMovesLiveBetweenTwoQEMUHosts(t *testing.T) {
 
 	data := withNoise(s, "a", 32)
 	s.InGuest("web", "sync")
+	underWay := func() {
+		check.Eventually(t, "the target's QEMU", func() (bool, any) { return len(host.QEMUs(t, b.Dir.Path("providers", "b"))) > 0, nil })
+		status := s.AwaitMigration("web", "its status", func(api.VMMigrationStatus) bool { return true })
+		check.That(t, !testenv.HasEnded(status), "it has ended too soon: %+v", status)
+	}
 	move := func() {
 		s.Do("migrate", "web", "--to", "b", "--live", "--bandwidth", "8Mi", "--no-wait")
-		check.Eventually(t, "the target's QEMU", func() (bool, any) { return len(host.QEMUs(t, b.Dir.Path("providers", "b"))) > 0, nil })
+		underWay()
 	}
 	// A source that stops half-way has not moved.
 	move()
-	check.OK(t, syscall.Kill(host.QEMUs(t, a.Dir.Path("providers", "a"))[0], syscall.SIGKILL))
-	status := s.AwaitMigration("web", "its end", hasEnded)
+	host.Kill(t, host.QEMUs(t, a.Dir.Path("providers", "a"))[0])
+	status := s.AwaitMigration("web", "its end", testenv.HasEnded)
 	check.That(t, status.Phase == api.MigrationPhaseFailed && status.CommitTime == nil, "the status is %+v", status)
 	want := data + s.InGuest("web", boot)
 
 	move()
 	for _, harm := range []func(){b.crash, a.crash, func() { s.Kill(); s.Up() }} {
-		check.Eventually(t, "the target's QEMU", func() (bool, any) { return len(host.QEMUs(t, b.Dir.Path("providers", "b"))) > 0, nil })
+		underWay()
 		harm()
 	}
-	status = s.AwaitMigration("web", "its end", hasEnded)
+	status = s.AwaitMigration("web", "its end", testenv.HasEnded)
 	check.That(t, status.Phase == api.MigrationPhaseReady, "the status is %+v", status)
 	check.Equal(t, s.InGuest("web-b", "echo 3 >/proc/sys/vm/drop_caches; "+noise(32)+"; "+boot), want)
 	s.Do("delete", "web", "web-b")
@@ -122,12 +125,12 @@ const boot = "cat /proc/sys/kernel/random/boot_id; "
 
 // movesLiveAndBack is for the Providers a and b.
 func movesLiveAndBack(t *testing.T, s *testenv.Standalone) {
-	want := withNoise(s, "a", 3)
-	data, want := want, s.InGuest("web", boot)+want
+	data := withNoise(s, "a", 3)
+	want := s.InGuest("web", boot) + data
 	s.StartRecords("web", "live", 20)
 	s.Do("migrate", "web", "--to", "b", "--live", "--timeout", "3m")
 	check.Equal(t, s.InGuest("web-b", boot+"echo 3 >/proc/sys/vm/drop_caches; "+noise(3)), want)
-	t.Log("the guest stood still for", s.AwaitMigration("web", "its end", hasEnded).Downtime)
+	t.Log("the guest stood still for", s.AwaitMigration("web", "its end", testenv.HasEnded).Downtime)
 	s.Await("web", "its stop", func(vm *api.VirtualMachine) bool { return vm.Status.PowerState == api.PowerStateOff })
 	s.Do("delete", "web")
 
@@ -162,23 +165,12 @@ func TestLongAHostIsDrainedOnEachSimulator(t *testing.T) {
 	}
 }
 
-// rack is an enrolled QEMU host.
-type rack struct {
-	*testenv.Standalone
-	address string
-	driver  *testenv.Process
-}
-
 func enrol(t *testing.T, s *testenv.Standalone, name, home string) *rack {
-	r := &rack{Standalone: testenv.NewStandalone(t, home), address: testenv.FreeAddress(t)}
+	r := newRack(t, home)
 	r.Feed(s.Do("provider", "enrol", name, r.address), "provider", "join")
 	r.serve()
 	awaitProvider(s, name, "its health", func(p api.ProviderStatus) bool { return p.Healthy })
 	return r
-}
-
-func (r *rack) serve() {
-	r.driver = testenv.Start(r, r.Command("provider", "serve", "--restrict-network", "--listen", r.address))
 }
 
 func (r *rack) crash() {
@@ -190,7 +182,7 @@ func (r *rack) crash() {
 func midCopy(s *testenv.Standalone, was int64) int64 {
 	s.Helper()
 	return s.AwaitMigration("web", "more of the copy", func(m api.VMMigrationStatus) bool {
-		check.That(s, !hasEnded(m), "it has ended too soon: %+v", m)
+		check.That(s, !testenv.HasEnded(m), "it has ended too soon: %+v", m)
 		return m.Progress != nil && m.Progress.TransferredBytes > was+12<<20 && m.Progress.TransferRate > 0
 	}).Progress.TransferredBytes
 }
@@ -206,7 +198,7 @@ func TestLongACopyBetweenHostsOutlivesKillsAndAFullDisk(t *testing.T) {
 	free := host.Fill(t, small)
 	check.Contains(t, s.AwaitMigration("web", "its failure", func(m api.VMMigrationStatus) bool { return strings.Contains(m.Message, "full") }).Transport, "from driver to driver")
 	free()
-	check.Equal(t, s.AwaitMigration("web", "its end", hasEnded).Phase, api.MigrationPhaseFailed)
+	check.Equal(t, s.AwaitMigration("web", "its end", testenv.HasEnded).Phase, api.MigrationPhaseFailed)
 	check.Equal(t, len(s.Await("web", "its state", hasReason("Ready")).Status.Snapshots), 0)
 
 	move()
@@ -215,7 +207,7 @@ func TestLongACopyBetweenHostsOutlivesKillsAndAFullDisk(t *testing.T) {
 		done = midCopy(s, done)
 		harm()
 	}
-	status := s.AwaitMigration("web", "its end", hasEnded)
+	status := s.AwaitMigration("web", "its end", testenv.HasEnded)
 	check.That(t, status.Phase == api.MigrationPhaseReady && status.RetryCount == 0, "the status is %+v", status)
 	check.Equal(t, s.InGuest("web-b", noise(64)), want)
 	s.Do("delete", "web", "web-b")
@@ -264,7 +256,7 @@ storage: {type: s3, transferMode: direct, s3: {bucket: moves, prefix: ours/, reg
 		return strings.Contains(m.Message, "staging storage cannot be used")
 	})
 	serve()
-	status := s.AwaitMigration("web", "its end", hasEnded)
+	status := s.AwaitMigration("web", "its end", testenv.HasEnded)
 	check.That(t, status.Phase == api.MigrationPhaseReady && status.StorageInfo.CleanedUp, "the status is %+v", status)
 	check.Equal(t, s.InGuest("moved", noise(32)), want)
 	check.Equal(t, objects(), nil)

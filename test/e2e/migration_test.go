@@ -52,7 +52,7 @@ func TestAGuestMovesWarmToLibvirtAndBack(t *testing.T) {
 	hasRecords(s, "web-local", "back", s.Acknowledged("web-kvm", "back"))
 	hasRecords(s, "web-local", "out", s.Acknowledged("web", "out"))
 	check.Equal(t, s.InGuest("web-local", whoAmI+"; head -c9 /dev/vdb"), self+"precious\n")
-	status := s.AwaitMigration("web-kvm", "its end", func(m api.VMMigrationStatus) bool { return m.CompletionTime != nil })
+	status := s.AwaitMigration("web-kvm", "its end", testenv.HasEnded)
 	rounds := status.Rounds
 	check.That(t, len(rounds) > 1 && rounds[len(rounds)-1].Bytes < rounds[0].Bytes/4 && status.Downtime.Duration > 0, "the status is %+v", status)
 

@@ -2,12 +2,14 @@ package e2e_test
 
 import (
 	"bufio"
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,7 +43,9 @@ func TestAnInstanceLeadsToItsGuestsBootLog(t *testing.T) {
 	log := await("a boot log", func(s deckhouse.InstanceStatus) bool { return s.BootstrapStatus.LogsEndpoint != "" }).Status.BootstrapStatus
 	_, command, _ := strings.Cut(log.Description, "run: ")
 	check.Contains(t, command, log.LogsEndpoint)
-	follow := exec.CommandContext(t.Context(), "sh", "-c", "exec "+command)
+	booting, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer cancel()
+	follow := exec.CommandContext(booting, "sh", "-c", "exec "+command)
 	follow.Env, follow.Stderr = append(slices.Clone(s.Env), "PATH="+filepath.Dir(kubectl), "KUBECONFIG=kubeconfig"), os.Stderr
 	// KUBECONFIG is a list, and the directory's name has a colon.
 	follow.Dir = filepath.Dir(s.Dir.Kubeconfig())
@@ -60,17 +64,9 @@ func TestAnInstanceLeadsToItsGuestsBootLog(t *testing.T) {
 	check.Equal(t, joined.NodeRef.Name, "worker")
 	check.Equal(t, joined.BootstrapStatus, deckhouse.BootstrapStatus{})
 
-	// A start leaves a CRD of Deckhouse's as it is, and the pool does without.
-	crd := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}}
-	crd.SetName(deckhouse.DefinitionName)
-	check.OK(t, c.Patch(t.Context(), crd, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"labels": {"heritage": "deckhouse", "app.kubernetes.io/managed-by": null}}}`))))
-	version := crd.GetResourceVersion()
-	s.Kill()
-	s.Up()
+	// The pool does without a CRD that is Deckhouse's.
+	assertAStartLeaves(s, deckhouse.DefinitionName, `{"heritage": "deckhouse", "app.kubernetes.io/managed-by": null}`)
 	c = s.Client()
-	check.OK(t, c.Get(t.Context(), client.ObjectKeyFromObject(crd), crd))
-	check.Equal(t, crd.GetResourceVersion(), version)
-
 	check.OK(t, c.DeleteAllOf(t.Context(), &api.VMSet{}, client.InNamespace("default")))
 	check.Eventually(t, "the Node's removal", func() (bool, any) {
 		var nodes corev1.NodeList
@@ -78,4 +74,17 @@ func TestAnInstanceLeadsToItsGuestsBootLog(t *testing.T) {
 		return len(nodes.Items) == 0, nodes.Items
 	})
 	s.AssertEmpty()
+}
+
+// assertAStartLeaves gives a CRD the labels of another owner, and restarts Drover, which must not write to it.
+func assertAStartLeaves(s *testenv.Standalone, name, labels string) {
+	s.Helper()
+	crd := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}}
+	crd.SetName(name)
+	check.OK(s, s.Client().Patch(s.Context(), crd, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"labels": `+labels+`}}`))))
+	version := crd.GetResourceVersion()
+	s.Kill()
+	s.Up()
+	check.OK(s, s.Client().Get(s.Context(), client.ObjectKeyFromObject(crd), crd))
+	check.Equal(s, crd.GetResourceVersion(), version)
 }

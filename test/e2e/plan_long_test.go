@@ -62,6 +62,7 @@ func leave(t *testing.T, count int) {
 	check.Contains(t, s.Do("migrate", "report", planName), `blocker: Network: the network "VM Network" is not mapped`, "warning: ChangeTracking")
 	_, said, code := s.Try("", "migrate", "start", planName, "--test", "--wave", "wave-1")
 	check.That(t, code != 0 && len(powers(s)) == 0 && operator.Hardware(ids[0]) == before, "a blocked plan has exited with %d, and has the VMs %v: %s", code, powers(s), said)
+	check.Contains(t, said, "wave-1: ", "see: drover migrate status")
 	s.Do("migrate", "pause", planName)
 	manifest = strings.Replace(manifest, "- from: VM Network", "- from: VM Network\n    bridge: vmbr1\n    vlan: 20", 1)
 	s.Apply(manifest)
@@ -115,8 +116,7 @@ func TestLongThreeHundredVMsLeaveVSphere(t *testing.T) { leave(t, 300) }
 func TestLongTheGuideToLeavingVSphereRuns(t *testing.T) {
 	s, dir := testenv.Up(t), t.TempDir()
 	check.OK(t, os.Symlink(filepath.Dir(s.Program), filepath.Join(dir, "bin")))
-	estate, providers := filepath.Join(t.TempDir(), "estate"), filepath.Join(dir, "providers.yaml")
-	check.OK(t, exec.Command("go", "build", "-o", estate, host.Repo("test", "sim", "estate")).Run())
+	estate, providers := check.Must(testenv.Build("bin/test/estate"))(t), filepath.Join(dir, "providers.yaml")
 	simulators := testenv.Start(t, exec.Command(estate, "-vms", "12", "-providers", providers))
 	check.Eventually(t, "the simulators", func() (bool, any) { return strings.Contains(simulators.Output(), "are running"), simulators.Output() })
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(check.Must(os.ReadFile(host.Repo("docs", "leaving-vsphere.md")))(t)), -1) {

@@ -49,7 +49,7 @@ func mark(s *testenv.Standalone, name string) {
 
 func assertRolled(s *testenv.Standalone, name string) {
 	s.Helper()
-	check.Equal(s, s.Do("exec", name, "--", "sh", "-c", "until [ -s /revision ]; do sleep 1; done; cat /revision; head -n1 /dev/vdb"), "2\n"+name+"\n")
+	check.Equal(s, s.InGuest(name, "test -s /revision; cat /revision; head -n1 /dev/vdb"), "2\n"+name+"\n")
 }
 
 func TestLongASetRollsAndKeepsItsData(t *testing.T) {
@@ -62,8 +62,9 @@ func TestLongASetRollsAndKeepsItsData(t *testing.T) {
 	s.Do("snapshot", "create", "store-1")
 	s.Do("exec", "store-1", "--", "sh", "-c", "echo later | dd of=/dev/vdb bs=1M seek=1 conv=fsync 2>/dev/null")
 
+	first := s.QEMUs()
 	s.Apply(exampleSet(t, revisionNumber(2)))
-	check.Eventually(t, "the first replacement", func() (bool, any) { return len(s.QEMUs()) < len(members), nil })
+	check.Eventually(t, "the first replacement", func() (bool, any) { return !slices.Equal(s.QEMUs(), first), nil })
 	s.Kill()
 	s.Up()
 	s.Do("rollout", "status", "store")
@@ -97,5 +98,5 @@ func TestLongOneSetSpreadsOverEveryHypervisor(t *testing.T) {
 	check.Equal(t, apply(2), hosts)
 	assertRolled(s, onKVM)
 	deleteSet(s)
-	check.Equal(t, len(kvm.Leftovers())+len(v.Operator(t).Leftovers()), 0)
+	check.Equal(t, slices.Concat(kvm.Leftovers(), v.Operator(t).Leftovers()), nil)
 }

@@ -9,6 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/vmware/govmomi/object"
+	vim "github.com/vmware/govmomi/vim25/types"
+
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "github.com/drover-vm/drover/api/infra/v1beta1"
@@ -48,7 +51,7 @@ func TestLongSnapshotsAndClonesFromTheCommandLine(t *testing.T) {
 		s.Do("delete", "twin", "linked")
 	}
 	s.AssertEmpty()
-	check.Equal(t, len(kvm.Leftovers()), 0)
+	check.Equal(t, kvm.Leftovers(), nil)
 }
 
 func awaitClone(s *testenv.Standalone, name string, wanted func(api.VMCloneStatus) bool) {
@@ -72,7 +75,7 @@ func TestLongACloneIsCustomized(t *testing.T) {
 	server.Close()
 	certificate := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
 	s.Do("apply", "--wait", "-f", host.Repo("examples", "hello.yaml"))
-	s.Do("exec", "hello", "--", "sh", "-c", "until [ -s greeting ]; do sleep 1; done; echo 'guest:x:1000:1000::/:/bin/false' >>/etc/passwd")
+	s.InGuest("hello", "test -s greeting; echo 'guest:x:1000:1000::/:/bin/false' >>/etc/passwd")
 	s.Do("apply", "-f", host.Repo("examples", "snapshots.yaml"))
 	awaitClone(s, "hello-again", isMade)
 	check.Contains(t, s.Do("exec", "hello-again", "--", "cat", "greeting"), "Hello from hello,", "And again from hello-again.")
@@ -126,9 +129,16 @@ func TestLongSnapshotsAndClonesOnAVCenter(t *testing.T) {
 	v := s.AddVCenter()
 	s.Feed(testenv.Manifest("web", "providerRef: {name: vcenter}"), "apply", "--wait", "-f", "-")
 	s.Apply(testenv.Object("VMSnapshot", "kept", "vmRef: {name: web}, retentionPolicy: {deleteOnVMDelete: false}"))
+	operator, id := v.Operator(t), s.Await("web", "its ID", hasReason("Ready")).Status.ID
+	disk := object.VirtualDeviceList(operator.Config(id).Hardware.Device).SelectByType(&vim.VirtualDisk{})[0].GetVirtualDevice().Key
+	operator.Write(id, disk, "before")
+	want := operator.Read(id, disk)
 	s.Do("snapshot", "create", "web", "a", "--memory")
-	s.Do("snapshot", "restore", "web", "a")
-	s.Do("snapshot", "restore", "web", "a")
+	for range 2 {
+		operator.Write(id, disk, "after")
+		s.Do("snapshot", "restore", "web", "a")
+		check.Equal(t, operator.Read(id, disk), want)
+	}
 	check.Contains(t, s.Do("clone", "web", "linked", "--linked", "--snapshot", "a"), "(linked clone)")
 	check.Contains(t, s.Do("clone", "web", "whole"), "(full clone)")
 	s.Do("delete", "web")
@@ -139,5 +149,5 @@ func TestLongSnapshotsAndClonesOnAVCenter(t *testing.T) {
 	s.Do("snapshot", "delete", "web", "kept")
 	s.Do("start", "linked", "again")
 	s.Do("delete", "linked", "whole", "again")
-	check.Equal(t, len(v.Operator(t).Leftovers()), 0)
+	check.Equal(t, v.Operator(t).Leftovers(), nil)
 }

@@ -27,6 +27,9 @@ func (s *Standalone) Acknowledged(vm, file string) (last int) {
 	return last
 }
 
+// HasEnded is true of a migration that has succeeded or failed.
+func HasEnded(m api.VMMigrationStatus) bool { return m.CompletionTime != nil }
+
 // AwaitMigration waits for the latest VMMigration of a VM in the home namespace to be as wanted.
 func (s *Standalone) AwaitMigration(vm, what string, wanted func(api.VMMigrationStatus) bool) (status api.VMMigrationStatus) {
 	s.Helper()

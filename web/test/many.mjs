@@ -27,7 +27,9 @@ async function power() {
   answering();
   const first = boots();
   await forBoth("Restart");
-  while (boots().some((boot) => !boot || first.includes(boot))) await page.waitForTimeout(200);
+  for (const end = Date.now() + 180_000; boots().some((boot) => !boot || first.includes(boot)); await page.waitForTimeout(200)) {
+    assert(Date.now() < end, "the VMs have not restarted");
+  }
   await bothAre("Running");
   answering();
   await forBoth("Shut down");

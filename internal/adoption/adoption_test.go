@@ -1,7 +1,6 @@
 package adoption_test
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"testing"
@@ -47,7 +46,7 @@ func anyVM(t *rapid.T, id int, vSphere bool) *driverv1.Found {
 }
 
 func TestTheObjectsOfAnAdoptedVMAskForNoChange(t *testing.T) {
-	check.OK(t, flag.Set("rapid.seed", "1"))
+	check.Seeded(t, 1)
 	rapid.Check(t, func(t *rapid.T) {
 		provider := &api.Provider{Spec: api.ProviderSpec{Type: rapid.SampledFrom([]api.ProviderType{"libvirt", "vsphere"}).Draw(t, "type")}}
 		provider.Namespace, provider.Name = "ns", "p"

@@ -273,6 +273,15 @@ func TestACopyOrAForeignDeviceIsReported(t *testing.T) {
 	w.await(vm, "Ready", "off")
 }
 
+func TestTheStatusNamesAReconfigureWhileItLasts(t *testing.T) {
+	w := newWorld(t)
+	vm := w.running("web")
+	for _, task := range []string{"task-7", ""} {
+		w.real(vm, func(v *memory.VM) { v.Reconfiguring = task })
+		awaitStatus(w, vm, "the task", func(s api.VirtualMachineStatus) bool { return s.ReconfigureTaskRef == task })
+	}
+}
+
 func TestADriverThatIsSlowToLoadAfterARestartChangesNoVM(t *testing.T) {
 	w := newWorld(t)
 	w.patch(w.stock("p"), "spec: {healthCheck: {timeout: 1s}}")

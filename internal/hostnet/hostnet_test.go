@@ -1,7 +1,6 @@
 package hostnet_test
 
 import (
-	"flag"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -68,7 +67,7 @@ func TestNftablesAndTheGatewayGiveEachPacketTheSameFate(t *testing.T) {
 	if !host.InNamespace(t) {
 		return
 	}
-	check.OK(t, flag.Set("rapid.seed", "1"))
+	check.Seeded(t, 1)
 	b := newBench(t)
 	var pairs [2][2]*guest
 	for i, bridge := range []string{"", "lab0"} {

@@ -31,11 +31,18 @@ func TestVLANsKeepGuestsApart(t *testing.T) {
 	external := b.plug(portOn(&driverv1.Network{Type: port.External, Uplink: "up0", Vlan: 10}, 6))
 	one.awaitWire(t, same)
 	one.awaitWire(t, external)
+	other.awaitWire(t, b.plug(portOn(bridged(20), 9)))
+	untagged.awaitWire(t, b.plug(portOn(bridged(0), 10)))
 	check.Equal(t, []bool{one.reaches(t, other), one.reaches(t, untagged), untagged.reaches(t, one), other.reaches(t, external)}, make([]bool, 4))
 
 	host.Sh(t, "ip link add br1 up type bridge vlan_filtering 1")
-	filtered := &driverv1.Network{Type: port.Bridged, Bridge: "br1", Vlan: 10}
-	b.plug(portOn(filtered, 7)).awaitWire(t, b.plug(portOn(filtered, 8)))
+	filtered := func(vlan uint32) *driverv1.Network {
+		return &driverv1.Network{Type: port.Bridged, Bridge: "br1", Vlan: vlan}
+	}
+	one, other = b.plug(portOn(filtered(10), 7)), b.plug(portOn(filtered(20), 11))
+	one.awaitWire(t, b.plug(portOn(filtered(10), 8)))
+	other.awaitWire(t, b.plug(portOn(filtered(20), 12)))
+	check.Equal(t, one.reaches(t, other), false)
 }
 
 func TestWireGuardJoinsTwoHosts(t *testing.T) {
@@ -61,7 +68,7 @@ func TestWireGuardJoinsTwoHosts(t *testing.T) {
 	// Only WireGuard crosses the cable, and a frame of the whole MTU gets through.
 	host.Sh(t, `nft -f - <<END
 table inet spy {
-chain out { type filter hook postrouting priority 0; oifname up0 meta nfproto ipv4 udp dport != 51900 counter; }
+chain out { type filter hook postrouting priority 0; oifname up0 udp dport != 51900 counter; }
 }
 END`)
 	frame := datagram(near, far, 1500-20-24)
@@ -84,9 +91,14 @@ END`)
 	check.Eventually(t, "the plain frame", func() (bool, any) {
 		return strings.Contains(host.Sh(t, "nft list chain inet spy in"), "packets 1"), nil
 	})
-	arrived, _ = near.hear(far.MAC(), far.mark(t, near), time.Minute)
-	check.Equal(t, arrived, nil)
-	far.Nic.Network = network("another")
-	host.On(t, "far", func() { check.OK(t, farBench.Attach(t.Context(), far.Port)) })
+	arrived, marked := near.hear(far.MAC(), far.mark(t, near), time.Minute)
+	check.That(t, marked && arrived == nil, "the marker has come: %t; and before it %x", marked, arrived)
+	rekey := func(secret string) {
+		far.Nic.Network = network(secret)
+		host.On(t, "far", func() { check.OK(t, farBench.Attach(t.Context(), far.Port)) })
+	}
+	rekey("another")
 	check.Equal(t, far.reaches(t, near), false)
+	rekey("one")
+	near.awaitWire(t, far)
 }

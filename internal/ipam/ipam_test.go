@@ -1,7 +1,6 @@
 package ipam_test
 
 import (
-	"flag"
 	"net/netip"
 	"testing"
 
@@ -13,7 +12,7 @@ import (
 )
 
 func TestNextGivesEachFreeAddressOnce(t *testing.T) {
-	check.OK(t, flag.Set("rapid.seed", "1"))
+	check.Seeded(t, 1)
 	rapid.Check(t, func(t *rapid.T) {
 		subnet := netip.MustParsePrefix(rapid.SampledFrom([]string{"192.0.2.0/24", "192.0.2.4/30", "2001:db8::100/120", "223.255.255.128/25"}).Draw(t, "subnet"))
 		var all []netip.Addr

@@ -1,7 +1,6 @@
 package machine_test
 
 import (
-	"flag"
 	"strings"
 	"testing"
 
@@ -50,7 +49,7 @@ func TestAnyMemoryQuantityIsRoundedUpOrRefused(t *testing.T) {
 }
 
 func TestAnyNameGivesAHostname(t *testing.T) {
-	check.OK(t, flag.Set("rapid.seed", "1"))
+	check.Seeded(t, 1)
 	names := rapid.OneOf(
 		rapid.StringMatching(`[a-z0-9]([-a-z0-9]{0,80}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,80}[a-z0-9])?){0,2}`),
 		rapid.SampledFrom([]string{"no", "null", "007", "1e3", strings.Repeat("a", 62) + "-b"}))

@@ -2,7 +2,6 @@ package placement_test
 
 import (
 	"cmp"
-	"flag"
 	"fmt"
 	"maps"
 	"slices"
@@ -232,7 +231,7 @@ func (m *model) place() {
 }
 
 func TestNoPlacementBreaksAHardRule(t *testing.T) {
-	check.OK(t, cmp.Or(flag.Set("rapid.seed", "7"), flag.Set("rapid.checks", "600"), flag.Set("rapid.steps", "50")))
+	check.Seeded(t, 7, "checks=600", "steps=50")
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{T: t, scheduler: placement.New(), policies: map[string]modelPolicy{}, compiled: map[string]*placement.Policy{}, vms: map[string]modelVM{}}
 		m.drawProviders()

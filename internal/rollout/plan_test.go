@@ -2,7 +2,6 @@ package rollout_test
 
 import (
 	"cmp"
-	"flag"
 	"fmt"
 	"maps"
 	"slices"
@@ -142,7 +141,7 @@ func (c *cluster) drawRules() {
 }
 
 func TestNoRolloutExceedsItsBudgets(t *testing.T) {
-	check.OK(t, cmp.Or(flag.Set("rapid.seed", "7"), flag.Set("rapid.checks", "1000"), flag.Set("rapid.steps", "60")))
+	check.Seeded(t, 7, "checks=1000", "steps=60")
 	rapid.Check(t, func(t *rapid.T) {
 		c := &cluster{T: t, rules: rollout.Rules{Current: "a", Update: "a"}, vms: map[rollout.Slot]vm{}, past: []map[rollout.Slot]vm{{}}}
 		c.drawRules()

@@ -1,7 +1,6 @@
 package schedule_test
 
 import (
-	"flag"
 	"testing"
 	"time"
 
@@ -46,7 +45,7 @@ func TestRunsAroundDaylightSaving(t *testing.T) {
 }
 
 func TestADailyLineRunsOnceADayAndCatchesUpOnce(t *testing.T) {
-	check.OK(t, flag.Set("rapid.seed", "1"))
+	check.Seeded(t, 1)
 	rapid.Check(t, func(t *rapid.T) {
 		zone := rapid.SampledFrom([]string{"UTC", "Europe/London", "America/Santiago", "Australia/Lord_Howe", "Africa/Casablanca"}).Draw(t, "zone")
 		cron := parse(t, rapid.StringMatching(`[0-5]?[05] (1?[0-9]|2[0-2]) \* \* \*`).Draw(t, "line"), zone)

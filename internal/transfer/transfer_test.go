@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -99,7 +98,7 @@ func staged(ctx context.Context, order *driverv1.CopyOrder, from, to *flat, betw
 }
 
 func TestACopyChangesItsExtentsAndNothingElse(t *testing.T) {
-	check.OK(t, flag.Set("rapid.seed", "1"))
+	check.Seeded(t, 1)
 	ctx, dir := t.Context(), t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		size := blocks*transfer.Block - 512*rapid.IntRange(0, 2).Draw(t, "short")

@@ -3,6 +3,10 @@ package check
 
 import (
 	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -92,6 +96,17 @@ func Eventually(t testing.TB, what string, try func() (done bool, seen any)) {
 		}
 		if time.Since(start) > patience {
 			t.Fatalf("gave up waiting for %s; last saw %+v", what, seen)
+		}
+	}
+}
+
+// Seeded fixes rapid's seed, and sets more of its flags as "name=value". The command line overrides each.
+func Seeded(t T, seed int, more ...string) {
+	t.Helper()
+	for _, setting := range append(more, fmt.Sprint("seed=", seed)) {
+		name, value, _ := strings.Cut("rapid."+setting, "=")
+		if !slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(strings.TrimLeft(arg, "-"), name) }) {
+			OK(t, flag.Set(name, value))
 		}
 	}
 }

@@ -52,8 +52,6 @@ func newYard(t *testing.T) *yard {
 	return y
 }
 
-func (y *yard) apply(manifests ...string) { y.Feed(strings.Join(manifests, "\n"), "apply", "-f", "-") }
-
 func (y *yard) patch(obj client.Object, spec string) {
 	check.OK(y, y.API.Patch(y.Context(), obj, client.RawPatch(types.MergePatchType, check.Must(yaml.YAMLToJSON([]byte("spec: {"+spec+"}")))(y))))
 }
@@ -86,7 +84,7 @@ func (y *yard) awaitCurrent(obj client.Object) {
 
 func (y *yard) claim(name, spec, text string) (*claim, *box) {
 	y.Helper()
-	y.apply(testenv.SandboxObject("SandboxClaim", name, spec))
+	y.Apply(testenv.SandboxObject("SandboxClaim", name, spec))
 	c, b := testenv.AwaitReady(y, y.API, &claim{}, name, text), &box{}
 	if c.Status.Sandbox.Name != "" {
 		check.OK(y, y.API.Get(y.Context(), client.ObjectKey{Namespace: "default", Name: c.Status.Sandbox.Name}, b))
@@ -105,7 +103,7 @@ const volume = "volumeClaimTemplates: [{metadata: {name: work}, spec: {resources
 
 func TestSandboxesInACluster(t *testing.T) {
 	y := newYard(t)
-	for _, part := range []func(*yard){aSandboxLives, claimsFollowTheirTemplate, poolsFollowTheirSpec, leasesNeedNoObject, claimsRaceAcrossCrashes} {
+	for _, part := range []func(*yard){aSandboxLives, claimsFollowTheirTemplate, poolsFollowTheirSpec, anUnreadyMemberHasItsGracePeriod, leasesNeedNoObject, claimsRaceAcrossCrashes} {
 		part(y)
 		for _, kind := range []client.Object{&claim{}, &pool{}, &box{}, &corev1.ResourceQuota{}} {
 			check.OK(t, y.API.DeleteAllOf(t.Context(), kind, client.InNamespace("default")))
@@ -119,9 +117,9 @@ func TestSandboxesInACluster(t *testing.T) {
 }
 
 func aSandboxLives(y *yard) {
-	y.apply(testenv.SandboxObject("Sandbox", "one", "service: true, "+volume+", podTemplate: {spec: {nodeSelector: {rack: b}, serviceAccountName: x, containers: [{name: a, image: tiny, envFrom: [{secretRef: {name: late}}]}]}}"))
+	y.Apply(testenv.SandboxObject("Sandbox", "one", "service: true, "+volume+", podTemplate: {spec: {nodeSelector: {rack: b}, serviceAccountName: x, containers: [{name: a, image: tiny, envFrom: [{secretRef: {name: late}}]}]}}"))
 	testenv.AwaitReady(y, y.API, &box{}, "one", "containers[0].envFrom[0]: there is no Secret late")
-	y.apply("{apiVersion: v1, kind: Secret, metadata: {name: late}, stringData: {KEY: sesame}}")
+	y.Apply("{apiVersion: v1, kind: Secret, metadata: {name: late}, stringData: {KEY: sesame}}")
 	b, slice := testenv.AwaitReady(y, y.API, &box{}, "one", testenv.Ready), &discoveryv1.EndpointSliceList{}
 	launch := y.b.Running()["one"]
 	check.Equal(y, []string{b.Status.NodeName, b.Status.PodIPs[0], launch.Spec.Programs[0].Env[0].Value, b.Status.Service, b.Status.ServiceFQDN, b.Status.Selector},
@@ -161,9 +159,9 @@ func aSandboxLives(y *yard) {
 	y.patch(b, "shutdownPolicy: Delete")
 	y.awaitGone(b)
 
-	y.apply(testenv.SandboxObject("Sandbox", "lost, annotations: {drover.dev/node: gone, drover.dev/has-volumes: 'true'}", volume+", "+testenv.PodOf("tiny", "")),
+	y.Apply(testenv.SandboxObject("Sandbox", "lost, annotations: {drover.dev/node: gone, drover.dev/has-volumes: 'true'}", volume+", "+testenv.PodOf("tiny", "")),
 		testenv.SandboxObject("Sandbox", "nowhere", "podTemplate: {spec: {nodeSelector: {rack: c}, containers: [{name: a, image: tiny}]}}"))
-	y.apply(testenv.SandboxObject("Sandbox", "thief", strings.Replace(volume, "resources:", "dataSourceRef: {kind: PersistentVolumeClaim, name: a, namespace: other}, resources:", 1)+", "+testenv.PodOf("tiny", "")))
+	y.Apply(testenv.SandboxObject("Sandbox", "thief", strings.Replace(volume, "resources:", "dataSourceRef: {kind: PersistentVolumeClaim, name: a, namespace: other}, resources:", 1)+", "+testenv.PodOf("tiny", "")))
 	testenv.AwaitReady(y, y.API, &box{}, "thief", "spec.dataSourceRef")
 	testenv.AwaitReady(y, y.API, &box{}, "lost", "never made again blank")
 	check.Contains(y, fmt.Sprint(reasons(testenv.AwaitReady(y, y.API, &box{}, "nowhere", "nodeSelector").Status.Conditions)), "PodScheduled=False/Unschedulable")
@@ -172,10 +170,10 @@ func aSandboxLives(y *yard) {
 func claimsFollowTheirTemplate(y *yard) {
 	const from = "warmPoolRef: {name: p}, "
 	y.claim("early", from, "WarmPoolNotFound")
-	y.apply(testenv.SandboxObject("SandboxWarmPool", "p", "replicas: 2, sandboxTemplateRef: {name: p}"))
+	y.Apply(testenv.SandboxObject("SandboxWarmPool", "p", "replicas: 2, sandboxTemplateRef: {name: p}"))
 	testenv.AwaitReady(y, y.API, &claim{}, "early", "TemplateNotFound")
 	template := func(more string) {
-		y.apply(testenv.SandboxObject("SandboxTemplate", "p", more+"service: true, "+volume+", podTemplate: {metadata: {labels: {app: x}}, spec: {containers: [{name: a, image: tiny, env: [{name: A, value: a}]}]}}"))
+		y.Apply(testenv.SandboxObject("SandboxTemplate", "p", more+"service: true, "+volume+", podTemplate: {metadata: {labels: {app: x}}, spec: {containers: [{name: a, image: tiny, env: [{name: A, value: a}]}]}}"))
 	}
 	template("")
 	testenv.AwaitReady(y, y.API, &claim{}, "early", testenv.Ready)
@@ -216,6 +214,21 @@ func claimsFollowTheirTemplate(y *yard) {
 	}
 }
 
+func anUnreadyMemberHasItsGracePeriod(y *yard) {
+	y.Apply(testenv.SandboxObject("SandboxTemplate", "slow", testenv.PodOf("unready", "")),
+		testenv.SandboxObject("SandboxWarmPool", "slow", "replicas: 1, readinessGracePeriodSeconds: 1, sandboxTemplateRef: {name: slow}"))
+	seen := map[string]bool{}
+	// The default of five minutes is longer than this waits.
+	check.Eventually(y, "a second member", func() (bool, any) {
+		for _, l := range y.running() {
+			if l.Spec.Programs[0].Image == "unready" {
+				seen[l.ID] = true
+			}
+		}
+		return len(seen) > 1, seen
+	})
+}
+
 func poolsFollowTheirSpec(y *yard) {
 	images := func(want string) {
 		y.Helper()
@@ -227,22 +240,22 @@ func poolsFollowTheirSpec(y *yard) {
 			return strings.Join(slices.Sorted(slices.Values(all)), " ") == want, all
 		})
 	}
-	y.apply(testenv.Pool("q", 4, testenv.PodOf("one", "")))
+	y.Apply(testenv.Pool("q", 4, testenv.PodOf("one", "")))
 	p := testenv.AwaitReady(y, y.API, &pool{}, "q", testenv.Ready)
 	check.Equal(y, []any{p.Status.Replicas, p.Status.ReadyReplicas, p.Status.ObservedGeneration, p.Status.Selector, len(y.a.Running())}, []any{int32(4), int32(4), int64(1), "agents.x-k8s.io/warm-pool-sandbox=f40c425c", 2})
-	y.apply(testenv.Pool("q", 2, testenv.PodOf("two", "")))
+	y.Apply(testenv.Pool("q", 2, testenv.PodOf("two", "")))
 	testenv.AwaitReady(y, y.API, p, "q", testenv.Ready)
 	_, b := y.claim("stale", "warmPoolRef: {name: q}", testenv.Ready)
 	check.Contains(y, string(b.Spec.PodTemplate.Spec.Raw), `"one"`)
 	images("one one two")
 	y.patch(p, "updateStrategy: {type: Recreate}")
 	images("one two two")
-	y.apply(testenv.SandboxObject("SandboxTemplate", "q", testenv.PodOf("broken", "")))
+	y.Apply(testenv.SandboxObject("SandboxTemplate", "q", testenv.PodOf("broken", "")))
 	testenv.AwaitReady(y, y.API, p, "q", "0 of 2 are ready: it is broken")
-	y.apply(testenv.SandboxObject("SandboxTemplate", "q", testenv.PodOf("tiny", "lifecycle: {preStop: {}}")))
+	y.Apply(testenv.SandboxObject("SandboxTemplate", "q", testenv.PodOf("tiny", "lifecycle: {preStop: {}}")))
 	testenv.AwaitReady(y, y.API, p, "q", "InvalidConfiguration: spec.podTemplate.spec.containers[0].lifecycle")
 
-	y.apply(testenv.SandboxObject("SandboxTemplate", "q", "networkPolicyManagement: Unmanaged, "+testenv.PodOf("tiny", "")))
+	y.Apply(testenv.SandboxObject("SandboxTemplate", "q", "networkPolicyManagement: Unmanaged, "+testenv.PodOf("tiny", "")))
 	testenv.AwaitReady(y, y.API, p, "q", "sandboxNetworkRef")
 	policy := func(want string) {
 		check.Eventually(y, want, func() (bool, any) {
@@ -251,7 +264,7 @@ func poolsFollowTheirSpec(y *yard) {
 		})
 	}
 	policy("only_peers")
-	y.apply(testenv.Object("Provider", "names", "type: qemu, sandboxNetworkRef: {name: lab}"), "---", testenv.Object("VMNetworkAttachment", "lab", "network: {type: nat}, security: {isolation: {deniedNetworks: [192.0.2.0/24]}}"))
+	y.Apply(testenv.Object("Provider", "names", "type: qemu, sandboxNetworkRef: {name: lab}"), "---", testenv.Object("VMNetworkAttachment", "lab", "network: {type: nat}, security: {isolation: {deniedNetworks: [192.0.2.0/24]}}"))
 	testenv.AwaitReady(y, y.API, p, "q", testenv.Ready)
 	policy(`denied_peers:"192.0.2.0/24"`)
 }
@@ -266,9 +279,9 @@ func leasesNeedNoObject(y *yard) {
 			return has && count.Value() == want, quota.Status
 		})
 	}
-	y.apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: few}, spec: {hard: {drover.dev/sandboxes: '3'}}}")
+	y.Apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: few}, spec: {hard: {drover.dev/sandboxes: '3'}}}")
 	awaitUse(0)
-	y.apply(testenv.Pool("l", 10, testenv.PodOf("tiny", "")))
+	y.Apply(testenv.Pool("l", 10, testenv.PodOf("tiny", "")))
 	testenv.AwaitReady(y, y.API, &pool{}, "l", "3 of 10 are ready: the namespace has its ResourceQuota's share")
 	user, viewer := y.Token("user", "drover:edit", "drover:sandbox"), y.Token("viewer", "drover:view")
 	lease := func(token string, seconds int) (sandbox.Grant, error) {
@@ -310,7 +323,7 @@ func leasesNeedNoObject(y *yard) {
 }
 
 func claimsRaceAcrossCrashes(y *yard) {
-	y.apply(testenv.Pool("race", 10, testenv.PodOf("tiny", "")))
+	y.Apply(testenv.Pool("race", 10, testenv.PodOf("tiny", "")))
 	testenv.AwaitReady(y, y.API, &pool{}, "race", testenv.Ready)
 	var racing sync.WaitGroup
 	for i := range 100 {
@@ -349,7 +362,7 @@ func TestBesideAnotherControllerOnlyOurRuntimeClassIsServed(t *testing.T) {
 	y.StartManager().AwaitLead(t)
 	y.a = y.StartNode("a")
 	const ours = "podTemplate: {spec: {runtimeClassName: drover, containers: [{name: a, image: tiny}]}}"
-	y.apply(testenv.Pool("theirs", 1, testenv.PodOf("tiny", "")), testenv.SandboxObject("Sandbox", "theirs", testenv.PodOf("tiny", "")),
+	y.Apply(testenv.Pool("theirs", 1, testenv.PodOf("tiny", "")), testenv.SandboxObject("Sandbox", "theirs", testenv.PodOf("tiny", "")),
 		testenv.SandboxObject("SandboxClaim", "theirs", "warmPoolRef: {name: theirs}"), testenv.Pool("ours", 0, ours))
 	y.claim("ours", "warmPoolRef: {name: ours}", testenv.Ready)
 	testenv.AwaitReady(t, y.API, &pool{}, "ours", testenv.Ready)

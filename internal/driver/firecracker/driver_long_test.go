@@ -75,8 +75,7 @@ func TestLongAGuestPowersOffRebootsAndRunsOnFromMemory(t *testing.T) {
 	}
 
 	r.Shell(m, "echo then | tee /root/file >/tmp/memory; sync; date -s @1000000000")
-	spec := drivertest.SnapshotSpec("awake")
-	spec.Memory = true
+	spec := drivertest.MemorySpec("awake")
 	r.Snapshot(m, spec)
 	r.Shell(m, "echo now | tee /root/file >/tmp/memory; sync")
 	r.RevertTo(m, spec.GetId(), true)
@@ -87,7 +86,8 @@ func TestLongAGuestPowersOffRebootsAndRunsOnFromMemory(t *testing.T) {
 	for command, cause := range map[string]string{"poweroff": "powered itself off", "reboot": "when its guest reboots"} {
 		r.Start(m)
 		r.AwaitGuest(m)
-		r.Shell(m, "(sleep 1; "+command+") >/dev/null 2>&1 &")
+		// The guest may be gone before it has answered.
+		_, _, _, _ = r.Exec(m, "", command)
 		r.Await(m, "its "+command, func(s *driverv1.State) bool { return strings.Contains(s.GetPowerCause(), cause) })
 	}
 }

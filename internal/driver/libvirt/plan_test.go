@@ -124,7 +124,7 @@ func TestImageNamesAndNetworkMarksOfFormat1AreKnown(t *testing.T) {
 	}
 }
 
-func TestADomainThatHasMigratedAwayIsNeitherStartedNorDestroyed(t *testing.T) {
+func TestADomainThatHasMigratedAwayIsNotStarted(t *testing.T) {
 	v := &vm{record: &domain.Record{}, reason: int32(lv.DomainShutoffMigrated)}
 	check.Is(t, op{}.startOrResume(v), driver.ErrInvalid, "migrated")
 	v.reason = int32(lv.DomainShutoffShutdown)

@@ -121,7 +121,7 @@ func TestLongEncryptedLayersKeepTheirKey(t *testing.T) {
 	m := r.Machine("a", "vm")
 	drivertest.AddDisk(m, "data", 8<<20)
 	m.Disks[1].KeyProvider = "standard"
-	check.Must(r.Finish(func() (*driverv1.State, error) { return r.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE_AND_START) }))(t)
+	r.Launch(m)
 	r.AwaitGuest(m)
 	write := func(word string) { r.Shell(m, "yes "+word+"-in-the-clear | head -c 100000 >/dev/vdb; sync") }
 	write("then")
@@ -130,7 +130,7 @@ func TestLongEncryptedLayersKeepTheirKey(t *testing.T) {
 	write("since")
 	r.Stop(m)
 	m.Disks[1].SizeBytes *= 2
-	check.Must(r.Finish(func() (*driverv1.State, error) { return r.Submit(m, driverv1.IfAbsent_IF_ABSENT_UNSPECIFIED) }))(t)
+	r.Update(m)
 
 	spec := drivertest.CloneSpec(m, "clone", full)
 	clone, twin := spec.GetMachine(), uuid.NewString()
@@ -228,7 +228,8 @@ func TestLongWorkOnARunningVMSurvivesACrash(t *testing.T) {
 		said := l.ask(r.State(m), fmt.Sprintf(`qemu-io -d %s "write -P %d 0 1M"`, qdev, value))
 		check.That(t, !strings.Contains(said, "rror"), "QEMU said %s", said)
 	}
-	for n, broke := 1, true; broke; n += 1 + n/4 {
+	n := 1
+	for broke := true; broke; n += 1 + n/4 {
 		broke = false
 		crash := func(call func() (*driverv1.State, error)) {
 			link.CutAt(n)
@@ -258,6 +259,7 @@ func TestLongWorkOnARunningVMSurvivesACrash(t *testing.T) {
 		l.holds(r, m, value)
 		check.Equal(t, len(l.files(m.GetDisks()[0].GetId()))+len(l.files(".memory")), 1)
 	}
+	check.That(t, n > 3, "no call has lost more than its first answer")
 	l.deleteAll(r, m)
 }
 

@@ -55,6 +55,8 @@ type VM struct {
 
 	// Foreign are devices that someone has added.
 	Foreign []string
+	// Reconfiguring is reported as the task that is changing it.
+	Reconfiguring string
 
 	// Data stands for the content of its disks: snapshots save it, reverts restore it, and clones copy it.
 	Data string
@@ -80,7 +82,7 @@ func (v *VM) state() *driverv1.State {
 	state := &driverv1.State{
 		Owner: v.Machine.GetOwner(), Id: v.id, Power: driverv1.Power_POWER_OFF, ImageName: v.Machine.GetDisks()[0].GetImageName(), Lost: v.Lost,
 		Cpus: v.Machine.GetCpus(), MemoryMib: v.Machine.GetMemoryMib(), Gpus: v.Machine.GetGpus(), Media: driver.Media(v.Machine),
-		Leases: driver.Leases(v.Machine, v.Booted), Foreign: v.Foreign, ConsoleUrl: "memory://" + v.id,
+		Leases: driver.Leases(v.Machine, v.Booted), Foreign: v.Foreign, ConsoleUrl: "memory://" + v.id, ReconfigureTask: v.Reconfiguring,
 		CurrentSnapshot: v.current, LastRevert: v.lastRevert, Clone: v.clone, Placement: cmp.Or(v.MovedTo, v.Machine.GetPlacement()),
 		Details: map[string]string{driver.DetailSystemUUID: driver.UUIDOf(v.Machine).String()}, Fence: v.Machine.GetFence(),
 	}

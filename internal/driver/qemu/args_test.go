@@ -2,7 +2,6 @@ package qemu
 
 import (
 	"encoding/json"
-	"flag"
 	"os"
 	"slices"
 	"strings"
@@ -99,7 +98,7 @@ func TestPassthroughAndHyperVAreOnTheCommandLine(t *testing.T) {
 }
 
 func TestTextNeverBecomesAnOption(t *testing.T) {
-	check.OK(t, flag.Set("rapid.seed", "1"))
+	check.Seeded(t, 1)
 	clean := stored(t)
 	want := plan(clean).Args
 	rapid.Check(t, func(t *rapid.T) {

@@ -36,14 +36,17 @@ func (l lab) scene() scene {
 	return s
 }
 
+// crasher kills Drover at one step of an errand, and runs meanwhile before the next start.
+type crasher func(e errand, meanwhile ...func())
+
 // atEveryStep runs try on a new scene for each step, until one is past the last.
-func atEveryStep(t *testing.T, least int, try func(s scene, crash func(errand))) {
+func atEveryStep(t *testing.T, least int, try func(s scene, crash crasher)) {
 	l := newLab(t)
 	step := 0
 	for killed := true; killed; {
 		step++
 		s := l.scene()
-		try(s, func(e errand) { killed = l.crash(e, fmt.Sprint(step)) })
+		try(s, func(e errand, meanwhile ...func()) { killed = l.crash(e, fmt.Sprint(step), meanwhile...) })
 		for _, state := range check.Must(l.List(t.Context()))(t) {
 			check.OK(t, l.Delete(t.Context(), state.GetOwner()))
 		}
@@ -83,7 +86,7 @@ func (s scene) leadsBack(contents map[string]string) {
 }
 
 func TestLongACrashInASnapshot(t *testing.T) {
-	atEveryStep(t, 8, func(s scene, crash func(errand)) {
+	atEveryStep(t, 8, func(s scene, crash crasher) {
 		spec := drivertest.MemorySpec("s")
 		e, want := snapshotErrand(s.m, spec), "abcd"
 		if crash(e); len(s.State(s.m).GetSnapshots()) == 3 {
@@ -97,16 +100,21 @@ func TestLongACrashInASnapshot(t *testing.T) {
 }
 
 func TestLongACrashInAMerge(t *testing.T) {
-	for _, when := range []string{"running", "QEMU is killed too", "off"} {
+	for _, when := range []string{"running", "QEMU is killed too", "QEMU is killed later", "off"} {
 		t.Run(when, func(t *testing.T) {
-			atEveryStep(t, 6, func(s scene, crash func(errand)) {
+			atEveryStep(t, 6, func(s scene, crash crasher) {
 				e := errand{Drop: s.second}
 				if e.Owner.Message = s.m.GetOwner(); when == "off" {
 					s.Stop(s.m)
 				}
-				crash(e)
+				if when == "QEMU is killed too" {
+					pid := s.pid()
+					crash(e, func() { host.Kill(t, pid) })
+				} else {
+					crash(e)
+				}
 				s.Start(s.m)
-				if s.write(s.m, "...d"); when == "QEMU is killed too" {
+				if s.write(s.m, "...d"); when == "QEMU is killed later" {
 					host.Kill(t, s.pid())
 					s.Await(s.m, "the kill", isOff)
 					check.Equal(t, s.content(s.m), "abcd")
@@ -122,7 +130,7 @@ func TestLongACrashInAMerge(t *testing.T) {
 
 func TestLongACrashInARevert(t *testing.T) {
 	for _, resume := range []bool{false, true} {
-		atEveryStep(t, 4, func(s scene, crash func(errand)) {
+		atEveryStep(t, 4, func(s scene, crash crasher) {
 			var e errand
 			e.Owner.Message, e.Revert.Message = s.m.GetOwner(), &driverv1.RevertSpec{Snapshot: s.second, Request: "once", Resume: resume}
 			crash(e)
@@ -143,7 +151,8 @@ func TestLongACrashInARevertKeepsUEFIVariablesWithTheDisks(t *testing.T) {
 	l.Create(m)
 	id, vars := l.take(m), filepath.Join(l.vmDir(m), varsFile(m.GetPlatform()))
 	then := check.Must(os.ReadFile(vars))(t)
-	for step, killed := 1, true; killed; step++ {
+	step := 1
+	for killed := true; killed; step++ {
 		check.OK(t, os.WriteFile(vars, make([]byte, len(then)), 0o600))
 		var e errand
 		e.Owner.Message, e.Revert.Message = m.GetOwner(), &driverv1.RevertSpec{Snapshot: id, Request: fmt.Sprint(step)}
@@ -152,12 +161,13 @@ func TestLongACrashInARevertKeepsUEFIVariablesWithTheDisks(t *testing.T) {
 		l.DropSnapshot(m, "absent")
 		check.Equal(t, slices.Equal(check.Must(os.ReadFile(vars))(t), then), l.State(m).GetLastRevert() == fmt.Sprint(step))
 	}
+	check.That(t, step > 3, "only %d steps were crashed", step-2)
 }
 
 func TestLongACrashInAClone(t *testing.T) {
 	for _, kind := range []driverv1.CloneKind{full, linked} {
 		t.Run(kind.String(), func(t *testing.T) {
-			atEveryStep(t, 12, func(s scene, crash func(errand)) {
+			atEveryStep(t, 12, func(s scene, crash crasher) {
 				spec := drivertest.CloneSpec(s.m, "clone", kind)
 				spec.Start, spec.Snapshots = true, []*driverv1.SnapshotCopy{{From: s.first, Id: "copy"}}
 				var e errand

@@ -63,6 +63,7 @@ func TestLongACommandOutlastsTheHoldingOfItsGuest(t *testing.T) {
 	l.Snapshot(m, drivertest.MemorySpec("s"))
 	l.Shell(m, "touch /tmp/end")
 	check.OK(t, <-ended)
+	check.Equal(t, len(held), 2)
 	check.Equal(t, []driverv1.Power{<-held, <-held}, []driverv1.Power{driverv1.Power_POWER_ON, driverv1.Power_POWER_ON})
 }
 
@@ -103,7 +104,7 @@ func TestLongNothingOfAnEncryptedVMIsStoredInTheClear(t *testing.T) {
 	l := newLab(t)
 	m := l.Machine("a", "vm")
 	m.Disks[0].KeyProvider = "standard"
-	check.Must(l.Finish(func() (*driverv1.State, error) { return l.Submit(m, driverv1.IfAbsent_IF_ABSENT_CREATE_AND_START) }))(t)
+	l.Launch(m)
 	l.AwaitGuest(m)
 	l.Shell(m, "echo "+secret+" | tee /tmp/f >/root/f")
 	first := l.take(m)

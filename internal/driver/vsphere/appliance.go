@@ -34,8 +34,9 @@ import (
 
 const maxDescriptorBytes = 4 << 20
 
-// ownFile is a name in the VM's own directory, or a datastore on which vCenter chooses one.
-var ownFile = regexp.MustCompile(`^(\[[^]]*\] ?|[^][/\\]*)$`)
+// ownFile is a log or a medium in the VM's own directory, or a datastore on which vCenter chooses a name. Any other name
+// could be that of the VM's configuration, to which the guest would then write.
+var ownFile = regexp.MustCompile(`(?i)^(\[[^]]*\] ?|[^][/\\]*\.(log|txt|out|iso|flp|img)|)$`)
 
 // appliance is an OVA or OVF on its way from a URL to a host. None of it is written on the manager.
 type appliance struct {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/base64"
+	"fmt"
 	"io"
 	"regexp"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/vmware/govmomi/vim25/types"
 
 	"github.com/drover-vm/drover/internal/driver"
+	"github.com/drover-vm/drover/internal/driver/vsphere/record"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
 	"github.com/drover-vm/drover/test/sim/vcenter"
@@ -197,6 +199,9 @@ func TestTheGuestsDocumentsGoIntoGuestinfoAlone(t *testing.T) {
 	settings := r.settings(id)
 	check.Equal(t, unpack(t, settings, "guestinfo.userdata"), string(m.GetCloudInit().GetUserData()))
 	check.Equal(t, unpack(t, settings, "guestinfo.vendordata"), "key: hunter2\n")
+	_, kept, err := record.Parse(settings[record.OwnerKey], settings[record.RecordKey])
+	check.OK(t, err)
+	check.That(t, !strings.Contains(fmt.Sprint(kept.Wanted, kept.Applied), "hunter2"), "the record has the secret")
 	check.Contains(t, unpack(t, settings, "guestinfo.metadata"), "instance-id: \"012\"\n", "network.encoding: base64")
 	check.That(t, settings["guestinfo.ignition.config.data"] == "" && r.operator.Config(id).VAppConfig == nil, "the template's own seed is still there")
 	check.Equal(t, r.await(m, "the guest", (*driverv1.State).GetGuestReady).GetAddresses(), []string{"198.18.9.9"})

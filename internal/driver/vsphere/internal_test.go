@@ -131,13 +131,14 @@ func TestAnApplianceBringsNoPortOrDriveOfTheHosts(t *testing.T) {
 	}
 	for _, backing := range []types.BaseVirtualDeviceBackingInfo{
 		&types.VirtualSerialPortFileBackingInfo{VirtualDeviceFileBackingInfo: file("[datastore] other/other.vmx")},
+		&types.VirtualSerialPortFileBackingInfo{VirtualDeviceFileBackingInfo: file("own.vmx")},
 		&types.VirtualCdromIsoBackingInfo{VirtualDeviceFileBackingInfo: file("[datastore] other.iso")},
 		&types.VirtualSerialPortPipeBackingInfo{VirtualDevicePipeBackingInfo: types.VirtualDevicePipeBackingInfo{PipeName: "shared"}},
 	} {
 		_, why := with(backing)
 		check.Contains(t, why, "something of the host's")
 	}
-	for _, name := range []string{"", "[datastore]", "serial.log"} {
+	for _, name := range []string{"", "[datastore]", "serial.log", "_deviceImage-0.ISO"} {
 		_, why := with(&types.VirtualSerialPortFileBackingInfo{VirtualDeviceFileBackingInfo: file(name)})
 		check.Equal(t, why, "")
 	}

@@ -93,9 +93,14 @@ func TestASettingWhoseKeyChangesCaseIsKept(t *testing.T) {
 	r.apply(m, create)
 	m.ExtraConfig = map[string]string{"disk.EnableUUID": "TRUE"}
 	r.apply(m, existing)
+	var sent []any
 	for _, option := range last[types.ReconfigVM_Task](r, "ReconfigVM_Task").Spec.ExtraConfig {
-		check.That(t, option.GetOptionValue().Value != "", "%s is removed, in whichever case it is written", option.GetOptionValue().Key)
+		if o := option.GetOptionValue(); strings.EqualFold(o.Key, "disk.enableuuid") {
+			sent = append(sent, o.Value)
+		}
 	}
+	// An empty value would remove it, in whichever case it is written.
+	check.Equal(t, sent, []any{"TRUE"})
 }
 
 func TestExtraConfigSetsNoMarkAndNamesNoFile(t *testing.T) {

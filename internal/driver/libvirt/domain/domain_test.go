@@ -33,7 +33,14 @@ func TestARecordOfFormat1Opens(t *testing.T) {
 	check.Equal(t, owner, &driverv1.Owner{Id: "1234", Namespace: "a", Name: "vm"})
 	file := func(name, format string) File { return File{Pool: "default", Path: "/images/" + name, Format: format} }
 	check.Equal(t, r, &Record{
-		Machine: r.Machine, Provider: "default/kvm", Home: Place{"default", "/images"}, HadUEFI: true,
+		Machine: &driverv1.Machine{
+			Owner: owner, Cpus: 2, Disks: []*driverv1.Volume{{Id: "boot"}},
+			CloudInit: &driverv1.CloudInit{UserData: check.Must(base64.StdEncoding.DecodeString("NIBCsQ0Z/TEBZY5t"))(t)},
+			Nics: []*driverv1.Nic{{Name: "a", Mac: "52:54:00:00:00:01", Network: &driverv1.Network{
+				Name: "a/n", Type: driverv1.NetworkType_NETWORK_TYPE_NAT, Subnets: []string{"10.9.0.0/24"}, Gateways: []string{"10.9.0.1"},
+			}}},
+		},
+		Provider: "default/kvm", Home: Place{"default", "/images"}, HadUEFI: true,
 		Disks: map[string]Disk{
 			"boot": {File: file("top.qcow2", "qcow2"), Base: file("base.qcow2", "qcow2"), Least: 1024, Bytes: 2048, Due: 4096, Reserved: true, Secret: "s"},
 			"old":  {File: File{Path: "/dev/sdb"}, Source: "/dev/sdb", Bytes: 512},

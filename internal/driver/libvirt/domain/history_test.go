@@ -26,7 +26,7 @@ var history1 = strings.NewReplacer("OWN", own, "SOURCE", sources).Replace(`<doma
 "media":[{"path":"OWNseed"},{"path":"/p/drover-image-disc"}],"takes":5}],
 "current":"c","lastRevert":"r","variables":{"uefi.vars":{"path":"OWNnow"}},"loose":[{"path":"OWNloose"}],"cloned":{"kind":"CLONE_KIND_LINKED"},
 "cloning":{"borrowed":[{"path":"SOURCEother"}]},"answers":{"given":"2020-01-01T00:00:00Z"},
-"work":{"covering":["d"],"quiescing":true,"saving":true,"merging":{"disk":"d","lower":"l","upper":"u"},"restoring":true,"resuming":true,"tpm":{"tpmVersion":"1.2"}}}
+"work":{"covering":["d"],"quiescing":true,"saving":true,"merging":{"disk":"d","lower":"l","upper":"u"},"restoring":true,"resuming":true,"agent":true,"tpm":{"tpmVersion":"1.2"}}}
 </vm></metadata></domain>`)
 
 func forked(t *testing.T) *Record {
@@ -44,13 +44,16 @@ func names(files []File) (all []string) {
 
 func TestAHistoryOfFormat1Opens(t *testing.T) {
 	r, file := forked(t), func(name string) File { return File{Path: own + name} }
+	plain := func(id, parent string) Snapshot {
+		return Snapshot{Info: driver.Stored[*driverv1.Snapshot]{Message: &driverv1.Snapshot{Id: id, Parent: parent}}, Layers: map[string]string{"d": own + id}}
+	}
 	check.Equal(t, r.History, History{
-		Snapshots: []Snapshot{r.Snapshots[0], r.Snapshots[1], {
+		Snapshots: []Snapshot{plain("a", ""), plain("c", "a"), {
 			Info: driver.Stored[*driverv1.Snapshot]{Message: &driverv1.Snapshot{Id: "b", Parent: "a"}}, Layers: map[string]string{"d": own + "b"},
 			Firmware: Firmware{file("vars"), file("tpm"), "2.0"}, Memory: file("memory"), Media: []File{file("seed"), {Path: "/p/drover-image-disc"}}, Takes: 5,
 		}},
 		Current: "c", LastRevert: "r", Variables: map[string]File{"uefi.vars": file("now")}, Loose: []File{file("loose")},
-		Work:    &Work{[]string{"d"}, true, true, Merge{"d", "l", "u"}, true, true, false, Firmware{TPMVersion: "1.2"}},
+		Work:    &Work{[]string{"d"}, true, true, Merge{"d", "l", "u"}, true, true, true, Firmware{TPMVersion: "1.2"}},
 		Cloning: &Cloning{[]File{{Path: sources + "other"}}}, Cloned: driver.Stored[*driverv1.CloneInfo]{Message: &driverv1.CloneInfo{Kind: driverv1.CloneKind_CLONE_KIND_LINKED}},
 		Answers: &Answers{time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)},
 	})

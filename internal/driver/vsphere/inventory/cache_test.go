@@ -22,18 +22,14 @@ func update(kind types.ObjectUpdateKind, ref Ref, properties map[string]any) []t
 func TestAMarkOutlastsUnreadableFilesAndANewWatch(t *testing.T) {
 	var c Cache
 	owner, ref := &driverv1.Owner{Id: "id", Namespace: "a", Name: "vm"}, Ref{Type: vmType, Value: "vm-1"}
-	readable := func(options ...types.BaseOptionValue) map[string]any {
-		return map[string]any{
-			"config.changeVersion": "1", "runtime.connectionState": types.VirtualMachineConnectionStateConnected,
-			"config.extraConfig": types.ArrayOfOptionValue{OptionValue: options},
-		}
-	}
-	c.apply(update(types.ObjectUpdateKindEnter, ref, readable(&types.OptionValue{Key: record.OwnerKey, Value: record.Mark(owner)})), true, "me")
+	unmarked := marked(owner)
+	unmarked["config.extraConfig"] = types.ArrayOfOptionValue{}
+	c.apply(update(types.ObjectUpdateKindEnter, ref, marked(owner)), true, "me")
 	c.apply(update(types.ObjectUpdateKindEnter, ref, map[string]any{"name": "renamed", "runtime.connectionState": types.VirtualMachineConnectionStateInaccessible}), true, "me")
 	vms := c.InSlot(driver.Slot(owner))
 	check.That(t, len(vms) == 1 && !vms[0].Readable(), "the slot has %+v", vms)
 
-	change := c.apply(update(types.ObjectUpdateKindModify, ref, readable()), false, "me")
+	change := c.apply(update(types.ObjectUpdateKindModify, ref, unmarked), false, "me")
 	check.That(t, change.Slots[driver.Slot(owner)] && len(c.Slots()) == 0 && c.VM("vm-1") != nil, "a mark that was removed is still there, or nobody is told")
 	c.apply(nil, true, "me")
 	check.Equal(t, len(c.VMs()), 0)

@@ -1,12 +1,8 @@
 package record_test
 
 import (
-	"bytes"
 	"testing"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/drover-vm/drover/internal/driver"
 	"github.com/drover-vm/drover/internal/driver/vsphere/record"
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 	"github.com/drover-vm/drover/test/check"
@@ -58,18 +54,6 @@ func TestANoteOfFormat1IsRead(t *testing.T) {
 	check.That(t, made.By("home/vc", "n") && !made.By("home/other", "n") && !made.By("home/vc", "copy"), "the note is taken for the wrong object's")
 	made.Format = 2
 	check.That(t, !made.By("home/vc", "n") && !record.ParseNote("my notes").By("home/vc", "n"), "a later format or any text is taken for ours")
-}
-
-func TestASealedMachineHoldsNoSecret(t *testing.T) {
-	secret := []byte("hunter2")
-	m := &driverv1.Machine{
-		Ignition: secret, CloudInit: &driverv1.CloudInit{UserData: secret, MetaData: secret, NetworkConfig: secret, VendorData: secret},
-		Nics: []*driverv1.Nic{{Network: &driverv1.Network{Tunnel: &driverv1.Tunnel{Secret: secret}}}},
-	}
-	sealed := driver.Sealed(m)
-	check.That(t, !bytes.Contains(check.Must(proto.Marshal(sealed))(t), secret), "the secret is in %v", sealed)
-	m.CloudInit.UserData = []byte("other")
-	check.That(t, !proto.Equal(driver.Sealed(m), sealed), "a change does not show")
 }
 
 func TestWhatSnapshotsAndClonesStoreInFormat1IsRead(t *testing.T) {

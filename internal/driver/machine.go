@@ -100,7 +100,10 @@ func Media(m *driverv1.Machine) map[string]string {
 }
 
 // Sealed returns a copy of m in which whatever may be secret is a digest, which still shows a change.
-func Sealed(m *driverv1.Machine) *driverv1.Machine {
+func Sealed(m *driverv1.Machine) *driverv1.Machine { return SealedTo(m, 16) }
+
+// SealedTo is Sealed with digests of this many bytes. Their length is part of each driver's stored format.
+func SealedTo(m *driverv1.Machine, length int) *driverv1.Machine {
 	m = proto.CloneOf(m)
 	secrets := []*[]byte{&m.Ignition}
 	if c := m.GetCloudInit(); c != nil {
@@ -114,7 +117,7 @@ func Sealed(m *driverv1.Machine) *driverv1.Machine {
 	for _, secret := range secrets {
 		if len(*secret) > 0 {
 			sum := sha256.Sum256(slices.Concat([]byte(m.GetOwner().GetId()), *secret))
-			*secret = sum[:16]
+			*secret = sum[:length]
 		}
 	}
 	return m

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"net/http"
 	"time"
 
@@ -9,8 +10,8 @@ import (
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
-// usageTime lies between the two readings that rates are made from.
-const usageTime = time.Second
+// usageTime lies between the two readings that rates are made from, each of which may take readingLimit.
+const usageTime, readingLimit = time.Second, 20 * time.Second
 
 // UsagePath answers with a Usage.
 func UsagePath(namespace, name string) string { return Path(namespace, name, usage) }
@@ -32,13 +33,20 @@ func measure(w http.ResponseWriter, r *http.Request, target login.Target) error 
 	if err != nil {
 		return driver.Errorf(driver.ErrUnsupported, "this VM's hypervisor tells of no load")
 	}
-	before, err := meters.Measure(r.Context(), target.Owner)
+	read := func() (counters *driverv1.Counters, err error) {
+		err = driver.Deadline(readingLimit)(r.Context(), "Measure", func(ctx context.Context) (err error) {
+			counters, err = meters.Measure(ctx, target.Owner)
+			return err
+		})
+		return counters, err
+	}
+	before, err := read()
 	if err != nil {
 		return err
 	}
 	began := time.Now()
 	time.Sleep(usageTime)
-	after, err := meters.Measure(r.Context(), target.Owner)
+	after, err := read()
 	if err != nil {
 		return err
 	}

@@ -67,9 +67,9 @@ func (d *Driver) takeNumber() (int, error) {
 }
 
 func (d *Driver) forget(slot string, number int) {
+	d.vms.Remove(slot)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	delete(d.vms, slot)
 	delete(d.numbers, number)
 }
 
@@ -95,9 +95,7 @@ func (d *Driver) create(ctx context.Context, m *driverv1.Machine, start bool) er
 		d.forget(slot, number)
 		return err
 	}
-	d.mu.Lock()
-	d.vms[slot] = v
-	d.mu.Unlock()
+	d.vms.Put(slot, v)
 	if v.observe(nil); start {
 		return v.start(ctx)
 	}

@@ -6,11 +6,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -61,9 +59,9 @@ type Driver struct {
 	monitor *microvm.Firecracker
 	boot    microvm.Boot
 
-	mu sync.Mutex
-	// vms is keyed by driver.Slot, and numbers has those that they hold or are about to.
-	vms     map[string]*vm
+	vms driver.Table[*vm]
+	mu  sync.Mutex
+	// numbers has those that the VMs hold or are about to.
 	numbers map[int]bool
 }
 
@@ -76,7 +74,7 @@ func Opener(options Options) driver.Opener {
 
 // Open finds a Provider's VMs again, running or not.
 func Open(ctx context.Context, options Options, config driver.Config) (_ *Driver, err error) {
-	d := &Driver{options: options, dir: filepath.Join(options.DataDir, "providers", config.Name), vms: map[string]*vm{}, numbers: map[int]bool{}}
+	d := &Driver{options: options, dir: filepath.Join(options.DataDir, "providers", config.Name), numbers: map[int]bool{}}
 	if err := cmp.Or(os.MkdirAll(d.path(VMsDir), 0o700), os.MkdirAll(d.path("import"), 0o700)); err != nil {
 		return nil, err
 	} else if d.hostName, err = os.Hostname(); err != nil {
@@ -175,7 +173,8 @@ func (d *Driver) Get(_ context.Context, owner *driverv1.Owner) (*driverv1.State,
 
 // List implements driver.Driver.
 func (d *Driver) List(context.Context) (states []*driverv1.State, _ error) {
-	for _, v := range d.all() {
+	vms, _ := d.vms.Readable()
+	for _, v := range vms {
 		states = append(states, v.observe(nil))
 	}
 	return states, nil
@@ -188,32 +187,11 @@ func (d *Driver) Watch(ctx context.Context, send func(*driverv1.Event) error) er
 
 var errClosed = driver.Errorf(driver.ErrUnavailable, "the Firecracker driver has been closed")
 
-// find returns owner's VM, and never one with another mark.
 func (d *Driver) find(owner *driverv1.Owner) (*vm, error) {
-	d.mu.Lock()
-	v := d.vms[driver.Slot(owner)]
-	d.mu.Unlock()
-	switch {
-	case d.life.Err() != nil:
+	if d.life.Err() != nil {
 		return nil, errClosed
-	case v == nil:
-		return nil, driver.CheckMark(owner, nil)
-	case v.broken != nil:
-		return nil, v.broken
 	}
-	return v, driver.CheckMark(owner, v.current().Machine.Message.GetOwner())
-}
-
-// all returns the VMs whose records can be read, in a fixed order.
-func (d *Driver) all() (vms []*vm) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, slot := range slices.Sorted(maps.Keys(d.vms)) {
-		if v := d.vms[slot]; v.broken == nil {
-			vms = append(vms, v)
-		}
-	}
-	return vms
+	return d.vms.Find(owner)
 }
 
 // change runs do in the turn of owner's slot, and returns the state after it.

@@ -137,10 +137,11 @@ func (d *Driver) takeUp(ctx context.Context) error {
 		return err
 	}
 	var looking sync.WaitGroup
-	found := make([]*instance, len(entries))
+	vms, found := make([]*vm, len(entries)), make([]*instance, len(entries))
 	for i, entry := range entries {
 		v := &vm{d: d, dir: d.path(VMsDir, entry.Name())}
-		if d.vms[entry.Name()] = v; v.read() {
+		d.vms.Put(entry.Name(), v)
+		if vms[i] = v; v.read() {
 			d.numbers[v.record.Number] = true
 			looking.Go(func() { found[i] = v.reattach(ctx) })
 		}
@@ -148,7 +149,7 @@ func (d *Driver) takeUp(ctx context.Context) error {
 	looking.Wait()
 	var ports []port.Port
 	for i, run := range found {
-		if v := d.vms[entries[i].Name()]; run != nil {
+		if v := vms[i]; run != nil {
 			ports = append(ports, v.ports(v.record)...)
 		}
 	}
@@ -157,7 +158,7 @@ func (d *Driver) takeUp(ctx context.Context) error {
 		klog.ErrorS(err, "Cannot take the networks up again")
 	}
 	for i, run := range found {
-		if v := d.vms[entries[i].Name()]; run != nil {
+		if v := vms[i]; run != nil {
 			v.supervise(run)
 		} else if v.broken == nil {
 			v.observe(nil)
@@ -197,7 +198,8 @@ func (d *Driver) makeRounds() {
 			return
 		case <-tick:
 		}
-		for _, v := range d.all() {
+		vms, _ := d.vms.Readable()
+		for _, v := range vms {
 			if run := v.running(); run != nil {
 				v.readConsole(run)
 			}

@@ -40,6 +40,14 @@ func (v *vm) current() *record {
 	return v.record
 }
 
+// Mark implements driver.Entry.
+func (v *vm) Mark() (*driverv1.Owner, error) {
+	if v.broken != nil {
+		return nil, v.broken
+	}
+	return v.current().Machine.Message.GetOwner(), nil
+}
+
 func (v *vm) running() *instance {
 	v.mu.Lock()
 	defer v.mu.Unlock()

@@ -88,17 +88,17 @@ func (d *Driver) openClaim(claim *driverv1.Owner) (*disk.Volume, *driverv1.Owner
 }
 
 // keeperOf returns the VM whose record has a claimed volume, or nil.
-func (d *Driver) keeperOf(id string) (_ *vm, unknown error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, v := range d.vms {
-		if v.broken != nil {
-			unknown = fmt.Errorf("a VM that cannot be read may have the claimed disk: %w", v.broken)
-		} else if _, keeps := v.current().Claims[id]; keeps {
+func (d *Driver) keeperOf(id string) (*vm, error) {
+	vms, err := d.vms.Readable()
+	for _, v := range vms {
+		if _, keeps := v.current().Claims[id]; keeps {
 			return v, nil
 		}
 	}
-	return nil, unknown
+	if err != nil {
+		return nil, fmt.Errorf("a VM that cannot be read may have the claimed disk: %w", err)
+	}
+	return nil, nil
 }
 
 // holds says that the VM's definition, power-on or snapshots have a volume.

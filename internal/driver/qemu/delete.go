@@ -17,7 +17,8 @@ func (d *Driver) Delete(ctx context.Context, owner *driverv1.Owner) error {
 		return err
 	}
 	// A clone that never came to be has left no word of its source.
-	for _, v := range d.all() {
+	vms, _ := d.vms.Readable()
+	for _, v := range vms {
 		v.takeBack(ctx)
 	}
 	return nil
@@ -131,7 +132,5 @@ func (v *vm) killUnsupervised(ctx context.Context) error {
 
 func (d *Driver) forget(slot string) {
 	d.unbook(slot)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.vms, slot)
+	d.vms.Remove(slot)
 }

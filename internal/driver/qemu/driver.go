@@ -6,10 +6,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -64,10 +62,7 @@ type Driver struct {
 	resumed chan struct{}
 
 	life *driver.Life
-
-	mu sync.Mutex
-	// vms is keyed by driver.Slot.
-	vms map[string]*vm
+	vms  driver.Table[*vm]
 }
 
 // Opener opens drivers with these options.
@@ -83,7 +78,6 @@ func Open(ctx context.Context, options Options, config driver.Config) (_ *Driver
 		options: options,
 		config:  config,
 		dir:     filepath.Join(options.DataDir, "providers", config.Name),
-		vms:     map[string]*vm{},
 		resumed: make(chan struct{}),
 	}
 	defer func() { err = d.explain(err) }()
@@ -140,7 +134,7 @@ func (d *Driver) load(ctx context.Context) error {
 				continue
 			}
 		}
-		d.vms[v.slot] = v
+		d.vms.Put(v.slot, v)
 		loading.Go(func() {
 			if v.broken == nil {
 				v.broken = v.reattach(ctx)
@@ -177,7 +171,8 @@ func (d *Driver) Get(_ context.Context, owner *driverv1.Owner) (*driverv1.State,
 // List implements driver.Driver.
 func (d *Driver) List(context.Context) ([]*driverv1.State, error) {
 	var states []*driverv1.State
-	for _, v := range d.all() {
+	vms, _ := d.vms.Readable()
+	for _, v := range vms {
 		states = append(states, v.observe(nil))
 	}
 	return states, nil
@@ -190,30 +185,16 @@ func (d *Driver) Watch(ctx context.Context, send func(*driverv1.Event) error) er
 
 var errClosed = driver.Errorf(driver.ErrUnavailable, "the QEMU driver has been closed")
 
-// find returns owner's VM, and never one with another mark.
 func (d *Driver) find(owner *driverv1.Owner) (*vm, error) {
-	d.mu.Lock()
-	v := d.vms[driver.Slot(owner)]
-	d.mu.Unlock()
-	switch {
-	case d.life.Err() != nil:
+	if d.life.Err() != nil {
 		return nil, errClosed
-	case v == nil:
-		return nil, driver.CheckMark(owner, nil)
-	case v.broken != nil:
-		return nil, v.broken
 	}
-	if err := driver.CheckMark(owner, v.current().Machine.GetOwner()); err != nil {
-		return nil, err
-	}
-	return v, nil
+	return d.vms.Find(owner)
 }
 
 // register makes a new VM known.
 func (d *Driver) register(v *vm) {
-	d.mu.Lock()
-	d.vms[v.slot] = v
-	d.mu.Unlock()
+	d.vms.Put(v.slot, v)
 	v.show()
 }
 
@@ -221,19 +202,6 @@ func (d *Driver) step(name string) {
 	if d.options.afterStep != nil {
 		d.options.afterStep(name)
 	}
-}
-
-// all returns the VMs whose records can be read, in a fixed order.
-func (d *Driver) all() []*vm {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	var vms []*vm
-	for _, slot := range slices.Sorted(maps.Keys(d.vms)) {
-		if v := d.vms[slot]; v.broken == nil {
-			vms = append(vms, v)
-		}
-	}
-	return vms
 }
 
 // change runs do while no other change to the VM in owner's slot does.

@@ -41,12 +41,11 @@ func (d *Driver) imagesInUse() (map[string]bool, error) {
 	for _, layer := range layers {
 		used[image.IDOf(layer)] = true
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, v := range d.vms {
-		if v.broken != nil {
-			return nil, fmt.Errorf("no image is removed while a VM cannot be read: %w", v.broken)
-		}
+	vms, err := d.vms.Readable()
+	if err != nil {
+		return nil, fmt.Errorf("no image is removed while a VM cannot be read: %w", err)
+	}
+	for _, v := range vms {
 		has, _ := v.has()
 		ids := append(discIDs(has), discIDs(v.current().Machine.Machine)...)
 		for _, s := range v.current().Snapshots {

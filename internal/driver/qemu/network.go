@@ -61,7 +61,8 @@ func (d *Driver) detach(ports []port.Port) {
 func (d *Driver) resumeNetworks() {
 	defer close(d.resumed)
 	var ports []port.Port
-	for _, v := range d.all() {
+	vms, _ := d.vms.Readable()
+	for _, v := range vms {
 		if v.running() != nil {
 			ports = append(ports, v.current().Boot.ports()...)
 		}

@@ -30,7 +30,8 @@ func (d *Driver) makeRounds(ticker clock.Ticker) {
 			klog.ErrorS(err, "Cannot repair the networks")
 		}
 		var running []*instance
-		for _, v := range d.all() {
+		vms, _ := d.vms.Readable()
+		for _, v := range vms {
 			v.observe(nil)
 			seriallog.Trim(v.path(serialLog))
 			if run := v.running(); run != nil {

@@ -2,7 +2,6 @@
 package domain
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"encoding/xml"
 	"maps"
@@ -246,18 +245,7 @@ func (r *Record) Resizes(wanted *driverv1.Volume) bool {
 // Redact returns m as the record would have it. Whoever may list a host's domains can read their metadata, and a
 // guest's documents hold passwords.
 func (r *Record) Redact(m *driverv1.Machine) *driverv1.Machine {
-	m = driver.Inherit(m, r.Machine)
-	documents := []*[]byte{&m.Ignition}
-	if seed := m.GetCloudInit(); seed != nil {
-		documents = append(documents, &seed.UserData, &seed.MetaData, &seed.NetworkConfig, &seed.VendorData)
-	}
-	for _, document := range documents {
-		if len(*document) > 0 {
-			sum := sha256.Sum256(slices.Concat([]byte(m.GetOwner().GetId()), *document))
-			*document = sum[:12]
-		}
-	}
-	return m
+	return driver.SealedTo(driver.Inherit(m, r.Machine), 12)
 }
 
 // own returns the file in Home whose name ends like this.

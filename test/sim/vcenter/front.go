@@ -130,13 +130,8 @@ func (v *VCenter) route(ctx *simulator.Context, m *simulator.Method) (mo.Referen
 	if ctx.Session == nil {
 		return nil, nil
 	}
-	switch body := m.Body.(type) {
-	case *types.Logout:
+	if _, leaves := m.Body.(*types.Logout); leaves {
 		v.dropCollectors(ctx.Session.Key)
-	case *types.ImportVApp:
-		if spec, ok := body.Spec.(*types.VirtualMachineImportSpec); ok {
-			spec.ConfigSpec.ExtraConfig = mergeOptions(nil, spec.ConfigSpec.ExtraConfig)
-		}
 	}
 	_, has := reflect.TypeFor[*extras]().MethodByName(strings.ToUpper(m.Name[:1]) + strings.Replace(m.Name[1:], "_Task", "Task", 1))
 	v.mu.Lock()

@@ -249,6 +249,24 @@ func fileOf(device types.BaseVirtualDevice) string {
 	return device.GetVirtualDevice().Backing.(types.BaseVirtualDeviceFileBackingInfo).GetVirtualDeviceFileBackingInfo().FileName
 }
 
+// ImportVApp is the simulator's, kept apart from all other changes: it locks the pool and then the folder, and a create
+// locks them the other way round.
+func (e *extras) ImportVApp(ctx *simulator.Context, req *types.ImportVApp) (res soap.HasFault) {
+	if spec, ok := req.Spec.(*types.VirtualMachineImportSpec); ok {
+		spec.ConfigSpec.ExtraConfig = mergeOptions(nil, spec.ConfigSpec.ExtraConfig)
+	}
+	e.world.Lock()
+	defer e.world.Unlock()
+	pool, ok := ctx.Map.Get(req.This).(*simulator.ResourcePool)
+	if !ok {
+		return &methods.ImportVAppBody{Fault_: simulator.Fault("", &types.ManagedObjectNotFound{Obj: req.This})}
+	}
+	ctx.WithLock(pool, func() { res = pool.ImportVApp(ctx, req) })
+	// Its task has the pool until it ends.
+	ctx.Map.WithLock(&simulator.Context{}, pool, func() {})
+	return res
+}
+
 // HttpNfcLeaseAbort removes what was being imported, as vCenter does.
 func (e *extras) HttpNfcLeaseAbort(ctx *simulator.Context, req *types.HttpNfcLeaseAbort) soap.HasFault { //nolint:revive // The API names it.
 	e.world.Lock()

@@ -154,7 +154,7 @@ func (s *Standalone) AssertEmpty() {
 // Apply creates or updates objects, and waits for nothing.
 func (s *Standalone) Apply(manifests ...string) {
 	s.Helper()
-	s.Feed(strings.Join(manifests, ""), "apply", "-f", "-")
+	s.Feed(strings.Join(manifests, "\n"), "apply", "-f", "-")
 }
 
 // InGuest waits until a script succeeds in a guest, and returns its output.

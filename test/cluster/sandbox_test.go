@@ -103,7 +103,7 @@ const volume = "volumeClaimTemplates: [{metadata: {name: work}, spec: {resources
 
 func TestSandboxesInACluster(t *testing.T) {
 	y := newYard(t)
-	for _, part := range []func(*yard){aSandboxLives, claimsFollowTheirTemplate, poolsFollowTheirSpec, anUnreadyMemberHasItsGracePeriod, leasesNeedNoObject, claimsRaceAcrossCrashes} {
+	for _, part := range []func(*yard){aSandboxLives, claimsFollowTheirTemplate, poolsFollowTheirSpec, leasesNeedNoObject, claimsRaceAcrossCrashes} {
 		part(y)
 		for _, kind := range []client.Object{&claim{}, &pool{}, &box{}, &corev1.ResourceQuota{}} {
 			check.OK(t, y.API.DeleteAllOf(t.Context(), kind, client.InNamespace("default")))
@@ -212,21 +212,6 @@ func claimsFollowTheirTemplate(y *yard) {
 		}
 		y.awaitGone(b)
 	}
-}
-
-func anUnreadyMemberHasItsGracePeriod(y *yard) {
-	y.Apply(testenv.SandboxObject("SandboxTemplate", "slow", testenv.PodOf("unready", "")),
-		testenv.SandboxObject("SandboxWarmPool", "slow", "replicas: 1, readinessGracePeriodSeconds: 1, sandboxTemplateRef: {name: slow}"))
-	seen := map[string]bool{}
-	// The default of five minutes is longer than this waits.
-	check.Eventually(y, "a second member", func() (bool, any) {
-		for _, l := range y.running() {
-			if l.Spec.Programs[0].Image == "unready" {
-				seen[l.ID] = true
-			}
-		}
-		return len(seen) > 1, seen
-	})
 }
 
 func poolsFollowTheirSpec(y *yard) {

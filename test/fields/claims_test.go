@@ -49,7 +49,7 @@ var claims = map[string]claim{
 	"SandboxTemplate spec.networkPolicy":               {"sandbox nodes", "TestASandboxReachesOnlyWhatItsRulesAllow"},
 	"SandboxClaim spec":                                {"controller", sandboxTest},
 	"SandboxWarmPool spec":                             {"controller", sandboxTest},
-	"SandboxWarmPool spec.readinessGracePeriodSeconds": {"sandbox nodes", sandboxTest},
+	"SandboxWarmPool spec.readinessGracePeriodSeconds": {"sandbox nodes", "TestLongAnUnreadyMemberHasItsGracePeriod"},
 
 	"Provider spec.runtime":           {"controller", "TestARuntimeShapesItsDeployment"},
 	"Provider spec.remote":            {"controller", "TestAnEnrolledHostRunsVMs"},

@@ -10,7 +10,7 @@ import (
 	"github.com/drover-vm/drover/test/check"
 )
 
-func TestImportsAndCreatesDoNotWaitForEachOther(t *testing.T) {
+func TestImportsAndCreatesDoNotDeadlock(t *testing.T) {
 	v := check.Must(Start())(t)
 	var both errgroup.Group
 	both.Go(func() (err error) {

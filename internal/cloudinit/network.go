@@ -60,6 +60,9 @@ func NetworkConfig(interfaces []Interface) ([]byte, error) {
 	for i, in := range interfaces {
 		nic := mapping("match", mapping("macaddress", quoted(in.MAC)), "dhcp4", plain(fmt.Sprint(in.DHCP != nil)))
 		put(nic, in.MTU > 0, "mtu", number(in.MTU))
+		// netplan gives an MTU to udev in a file that turns its naming off, so from the second boot on the NIC would
+		// have the kernel's name. Neither of the two ever chooses one like this.
+		put(nic, in.MTU > 0, "set-name", plain(fmt.Sprint("en", i)))
 		if in.DHCP != nil {
 			overrides := mapping()
 			put(overrides, in.DHCP.Hostname != "", "hostname", quoted(in.DHCP.Hostname))

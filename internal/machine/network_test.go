@@ -106,6 +106,11 @@ func TestAGuestIsToldItsAddressesByMAC(t *testing.T) {
 	check.Contains(t, string(m.GetIgnition()), base64.StdEncoding.EncodeToString([]byte(unit)), "drover-0.nmconnection")
 }
 
+func TestANICWithAnMTUIsGivenAName(t *testing.T) {
+	m := check.Must(wiring{network: "network: {type: nat, mtu: 1400}"}.resolve(t))(t)
+	check.Contains(t, string(m.GetCloudInit().GetNetworkConfig()), "mtu: 1400", "set-name: en0")
+}
+
 // If this changed, an upgrade would move the VMs of a network that names no subnet.
 func TestANetworksOwnSubnetNeverChanges(t *testing.T) {
 	nic := check.Must(wiring{network: "network: {type: isolated}"}.resolve(t))(t).GetNics()[0]

@@ -88,13 +88,13 @@ func TestACloudImageGetsItsStaticAddress(t *testing.T) {
 	// networkctl is asked about one link, as it lists the servers of several in any order.
 	const survey = "cloud-init status --wait >/dev/null; ip -o addr; ip link; ip route; ip -6 route; networkctl status --no-pager $(ip route show default | cut -d' ' -f5)"
 	// An address from DHCP would be "dynamic".
-	check.Contains(t, s.Feed(survey, "shell", "web"), "10.9.0.50/24 brd 10.9.0.255 scope global en", "fd09::2/64", "mtu 1400", "default via 10.9.0.1", "default via fd09::1",
+	check.Contains(t, s.Feed(survey, "shell", "web"), "10.9.0.50/24 brd 10.9.0.255 scope global en0", "fd09::2/64", "mtu 1400", "default via 10.9.0.1", "default via fd09::1",
 		"DNS: 10.9.0.1", "default.internal", "10.8.0.2/24", "dynamic")
 
 	vm := s.Await("web", "the VM", func(*api.VirtualMachine) bool { return true })
 	check.OK(t, s.Client().Patch(t.Context(), vm, client.RawPatch(types.JSONPatchType, []byte(`[{"op": "replace", "path": "/spec/networks/0/ipAddress", "value": "10.9.0.60"}]`))))
 	s.Do("restart", "web", "--timeout", "15m")
-	check.Contains(t, s.Feed(survey, "shell", "web", "--timeout", "15m"), "10.9.0.60/24 brd 10.9.0.255 scope global en")
+	check.Contains(t, s.Feed(survey, "shell", "web", "--timeout", "15m"), "10.9.0.60/24 brd 10.9.0.255 scope global en0", "mtu 1400")
 
 	// Its kernel has VLANs and WireGuard, which this host's may lack.
 	program := filepath.Join(t.TempDir(), "hostnet.test")

@@ -27,8 +27,10 @@ type lab struct {
 	config  driver.Config
 }
 
-func newLab(t *testing.T) *lab {
-	l := &lab{Host: libvirtd.Start(t), t: t}
+func newLab(t *testing.T) *lab { return labOn(t, libvirtd.Start(t)) }
+
+func labOn(t *testing.T, h *libvirtd.Host) *lab {
+	l := &lab{Host: h, t: t}
 	l.options = libvirt.Options{DataDir: t.TempDir(), TinyCache: host.TinyCache(t), RestrictNetwork: true, Clock: clock.RealClock{}}
 	l.config = driver.Config{Namespace: "a", Name: "lab", HostAccess: true, Endpoint: l.URI(), Connections: driver.DefaultConnections}
 	return l

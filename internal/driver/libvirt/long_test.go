@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	lv "github.com/digitalocean/go-libvirt"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/drover-vm/drover/internal/driver"
@@ -344,4 +345,33 @@ func TestLongManyVMsShareAPoolAndANetwork(t *testing.T) {
 	check.Equal(t, l.Sh("cat /var/lib/libvirt/dnsmasq/drover-*.hostsfile | wc -l"), fmt.Sprint(count/2))
 	each(machines, remove)
 	check.Equal(t, l.Leftovers(), nil)
+}
+
+func TestLongADomainThatWasMigratedByHandKeepsItsDisks(t *testing.T) {
+	t.Parallel()
+	here, there := libvirtd.StartPair(t)
+	l := labOn(t, here)
+	there.AddPool("shared", l.usePool("shared"))
+	there.Sh("mkdir -p /var/log/libvirt/qemu/drover")
+	r := l.rig()
+	m := r.Machine("a", "vm")
+	id := r.Launch(m).GetId()
+	r.AwaitGuest(m)
+	r.Shell(m, "echo precious >/root/file; sync")
+	migrate := func(from, to *libvirtd.Host) {
+		// libvirt calls it unsafe as it cannot see that both hosts have the pool's directory.
+		check.Must(from.Client().DomainMigratePerform3Params(from.Domain(id), lv.OptString{"qemu+unix:///system?socket=" + to.Socket()}, nil, nil,
+			lv.MigrateLive|lv.MigratePeer2peer|lv.MigrateUnsafe))(t)
+	}
+
+	migrate(here, there)
+	r.Await(m, "its leaving", func(s *driverv1.State) bool { return s.GetPower() == driverv1.Power_POWER_OFF })
+	check.Is(t, r.Driver.Delete(t.Context(), m.GetOwner()), driver.ErrInvalid, "migrated to another host")
+	check.Is(t, check.Err(r.Driver.SetPower(t.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_START)), driver.ErrInvalid, "migrated to another host")
+
+	migrate(there, here)
+	r.Await(m, "its return", func(s *driverv1.State) bool { return s.GetPower() == driverv1.Power_POWER_ON })
+	restart(r, m)
+	check.Equal(t, r.Shell(m, "cat /root/file"), "precious")
+	l.deleteAll(r, m)
 }

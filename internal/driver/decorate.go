@@ -25,7 +25,7 @@ func Deadline(limit time.Duration) Interceptor {
 	}
 }
 
-// Decorate runs around each call of d, but for streams and those of Disks, Live and Meters.
+// Decorate runs around each call of d, but for streams and those of Disks and Live.
 func Decorate(d Driver, around Interceptor) Driver { return decorated{Driver: d, around: around} }
 
 type decorated struct {
@@ -181,4 +181,10 @@ func (d decorated) DeleteClaim(ctx context.Context, claim *driverv1.Owner) error
 
 func (d decorated) ListClaims(ctx context.Context) ([]*driverv1.Owner, error) {
 	return within(ctx, d, "ListClaims", func(ctx context.Context, claims Claims) ([]*driverv1.Owner, error) { return claims.ListClaims(ctx) })
+}
+
+func (d decorated) Measure(ctx context.Context, owner *driverv1.Owner) (*driverv1.Counters, error) {
+	return within(ctx, d, "Measure", func(ctx context.Context, meters Meters) (*driverv1.Counters, error) {
+		return meters.Measure(ctx, owner)
+	})
 }

@@ -1,7 +1,7 @@
 package gateway
 
 import (
-	"context"
+	"errors"
 	"net/http"
 	"time"
 
@@ -10,8 +10,8 @@ import (
 	driverv1 "github.com/drover-vm/drover/proto/drover/driver/v1"
 )
 
-// usageTime lies between the two readings that rates are made from, each of which may take readingLimit.
-const usageTime, readingLimit = time.Second, 20 * time.Second
+// usageTime lies between the two readings that rates are made from.
+const usageTime = time.Second
 
 // UsagePath answers with a Usage.
 func UsagePath(namespace, name string) string { return Path(namespace, name, usage) }
@@ -31,22 +31,17 @@ type Usage struct {
 func measure(w http.ResponseWriter, r *http.Request, target login.Target) error {
 	meters, err := driver.Service[driver.Meters](target.Driver)
 	if err != nil {
+		return err
+	}
+	before, err := meters.Measure(r.Context(), target.Owner)
+	if errors.Is(err, driver.ErrUnsupported) {
 		return driver.Errorf(driver.ErrUnsupported, "this VM's hypervisor tells of no load")
-	}
-	read := func() (counters *driverv1.Counters, err error) {
-		err = driver.Deadline(readingLimit)(r.Context(), "Measure", func(ctx context.Context) (err error) {
-			counters, err = meters.Measure(ctx, target.Owner)
-			return err
-		})
-		return counters, err
-	}
-	before, err := read()
-	if err != nil {
+	} else if err != nil {
 		return err
 	}
 	began := time.Now()
 	time.Sleep(usageTime)
-	after, err := read()
+	after, err := meters.Measure(r.Context(), target.Owner)
 	if err != nil {
 		return err
 	}

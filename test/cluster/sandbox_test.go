@@ -249,7 +249,7 @@ func poolsFollowTheirSpec(y *yard) {
 		})
 	}
 	policy("only_peers")
-	y.Apply(testenv.Object("Provider", "names", "type: qemu, sandboxNetworkRef: {name: lab}"), "---", testenv.Object("VMNetworkAttachment", "lab", "network: {type: nat}, security: {isolation: {deniedNetworks: [192.0.2.0/24]}}"))
+	y.Apply(testenv.Object("Provider", "names", "type: qemu, sandboxNetworkRef: {name: lab}"), testenv.Object("VMNetworkAttachment", "lab", "network: {type: nat}, security: {isolation: {deniedNetworks: [192.0.2.0/24]}}"))
 	testenv.AwaitReady(y, y.API, p, "q", testenv.Ready)
 	policy(`denied_peers:"192.0.2.0/24"`)
 }

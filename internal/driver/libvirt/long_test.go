@@ -366,8 +366,8 @@ func TestLongADomainThatWasMigratedByHandKeepsItsDisks(t *testing.T) {
 
 	migrate(here, there)
 	r.Await(m, "its leaving", func(s *driverv1.State) bool { return s.GetPower() == driverv1.Power_POWER_OFF })
-	check.Is(t, r.Driver.Delete(t.Context(), m.GetOwner()), driver.ErrInvalid, "migrated to another host")
-	check.Is(t, check.Err(r.Driver.SetPower(t.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_START)), driver.ErrInvalid, "migrated to another host")
+	check.Is(t, r.Delete(t.Context(), m.GetOwner()), driver.ErrInvalid, "migrated to another host")
+	check.Is(t, check.Err(r.SetPower(t.Context(), m.GetOwner(), driverv1.PowerAction_POWER_ACTION_START)), driver.ErrInvalid, "migrated to another host")
 
 	migrate(there, here)
 	r.Await(m, "its return", func(s *driverv1.State) bool { return s.GetPower() == driverv1.Power_POWER_ON })

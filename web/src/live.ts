@@ -43,13 +43,15 @@ class Collection<T extends Thing> {
     return [...new Set([site.namespace, this.kind.shared ? site.home : site.namespace])];
   }
 
+  /** Changes that come close together are drawn once. The pages of the first list are not held back for that. */
   private draw(): void {
+    const pause = this.state.loaded && this.state.items.length > 0 ? drawPause : 0;
     this.drawing ||= setTimeout(() => {
       this.drawing = 0;
       const entries = [...this.parts.values()].flatMap((part) => [...part]).sort(([a], [b]) => (a < b ? -1 : 1));
       this.state = { items: entries.map(([, item]) => item), loaded: this.waiting.size === 0, error: [...this.errors.values()][0] ?? "" };
       for (const listener of this.listeners) listener();
-    }, this.state.items.length && drawPause);
+    }, pause);
   }
 
   private async follow(namespace: string): Promise<void> {

@@ -8,7 +8,8 @@ try {
   const began = performance.now();
   await page.goto(link);
   await page.getByRole("link", { name: "Virtual machines" }).click();
-  await page.getByText(`${Number(count).toLocaleString("en")} VMs`, { exact: true }).waitFor();
+  // This looks at every frame, where a locator would soon look only twice a second.
+  await page.waitForFunction((text) => [...document.querySelectorAll("span")].some((span) => span.textContent === text), `${Number(count).toLocaleString("en")} VMs`);
   const [seconds, atTop] = [(performance.now() - began) / 1000, await page.locator("tr").count()];
   await page.locator(".window").evaluate((table) => table.scrollTo(0, table.scrollHeight));
   await page.getByRole("link", { name: last }).waitFor();

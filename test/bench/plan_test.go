@@ -49,16 +49,19 @@ func TestWave(t *testing.T) {
 		})
 	}, func() float64 {
 		defer collect(s)
-		var group sync.WaitGroup
+		// It moves them all, as what a write costs the kernel can depend on how much the page cache has grown.
 		seconds := timed(func() {
-			for i := range atOnce {
-				group.Go(func() { s.Do("migrate", fmt.Sprint("vm-", i), "--to", "next") })
+			for first := 0; first < vms; first += atOnce {
+				var group sync.WaitGroup
+				for i := range atOnce {
+					group.Go(func() { s.Do("migrate", fmt.Sprint("vm-", first+i), "--to", "next") })
+				}
+				group.Wait()
 			}
-			group.Wait()
 		})
-		for i := range atOnce {
+		for i := range vms {
 			s.Do("migrate", "rollback", fmt.Sprint("vm-", i), "--yes")
 		}
-		return seconds * vms / atOnce
+		return seconds
 	})
 }

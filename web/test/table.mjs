@@ -9,7 +9,10 @@ try {
   await page.goto(link);
   await page.getByRole("link", { name: "Virtual machines" }).click();
   // This looks at every frame, where a locator would soon look only twice a second.
-  await page.waitForFunction((text) => [...document.querySelectorAll("span")].some((span) => span.textContent === text), `${Number(count).toLocaleString("en")} VMs`);
+  await page.waitForFunction(
+    (text) => [...document.querySelectorAll("span")].some((span) => span.textContent === text),
+    `${Number(count).toLocaleString("en")} VMs`,
+  );
   const [seconds, atTop] = [(performance.now() - began) / 1000, await page.locator("tr").count()];
   await page.locator(".window").evaluate((table) => table.scrollTo(0, table.scrollHeight));
   await page.getByRole("link", { name: last }).waitFor();

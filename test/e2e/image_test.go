@@ -65,7 +65,9 @@ spec:
 `, server.URL, sha256.Sum256(content)))
 	for _, name := range []string{"a", "b", "c"} {
 		s.Do("launch", name, "--image", "private", "--class", "tiny", "--no-wait")
-		check.Contains(t, s.Await(name, "the wait", hasReason("Waiting")).Status.Message, "downloading "+server.URL)
+		s.Await(name, "the wait for the download", func(vm *api.VirtualMachine) bool {
+			return hasReason("Waiting")(vm) && strings.Contains(vm.Status.Message, "downloading "+server.URL)
+		})
 	}
 
 	var image api.VMImage
